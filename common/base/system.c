@@ -1,0 +1,22 @@
+#include "common/base/system.h"
+
+#include <sys/random.h>
+#include <time.h>
+
+#include "common/base/util.h"
+
+int64_t system_now_us(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * SECOND + now.tv_nsec / 1000;
+}
+
+int64_t system_random_id(void)
+{
+    uint64_t bits = 0;
+    /* A request this small fails only when a signal comes before the kernel's pool is ready. */
+    while (getrandom(&bits, sizeof bits, 0) != sizeof bits || bits >> 1 == 0)
+        continue;
+    return (int64_t)(bits >> 1);
+}

@@ -1,0 +1,44 @@
+/* A blocking connection to the lead for requests: shared variables, status, done and the like. It
+ * dials on first use, and redials and resends until the call's deadline. */
+#ifndef PSD_CLIENT_CONTROL_H
+#define PSD_CLIENT_CONTROL_H
+
+#include "common/client/psd.h"
+#include "common/config/config.h"
+#include "common/job/declaration.h"
+#include "common/transport/key.h"
+#include "common/wire/message.h"
+
+struct control;
+
+/* Borrows the configuration and the key; copies the callbacks. NULL when out of memory. */
+struct control *control_new(const struct config *config, const struct key *key,
+                            const psd_options *callbacks);
+void control_free(struct control *control);
+
+/* OP_GET, OP_SET or OP_ADD; `operand` is NULL for OP_GET. Getting a model variable is
+ * STATUS_INVALID with *is_model set: control_model fetches those. */
+enum status control_variable(struct control *control, enum request_op op, const char *name,
+                             const psd_shared *operand, psd_shared *result, bool *is_model,
+                             struct error *err);
+
+/* OP_STATUS, OP_LIST, OP_SAVE or OP_STOP. The caller owns *answer. */
+enum status control_command(struct control *control, enum request_op op, json_t **answer,
+                            struct error *err);
+
+/* Gives up after `timeout_us`. */
+enum status control_done(struct control *control, int task, int64_t timeout_us, struct error *err);
+
+struct model_copy {
+    struct declaration *declaration;
+    float *values;
+    int64_t step;
+};
+
+/* Fetches the whole model as it stood between two steps: VIEW_EXACT for the latest values,
+ * VIEW_BEST for what train.output would hold. */
+enum status control_model(struct control *control, enum view view, struct model_copy *out,
+                          struct error *err);
+void model_copy_fini(struct model_copy *copy);
+
+#endif

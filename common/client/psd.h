@@ -1,0 +1,189 @@
+/* libpsd: train any model through a psd cluster, and share variables with its other clients.
+ *
+ *     psd_open, psd_declare, then psd_next and psd_push until the slot is PSD_END, then psd_done
+ *
+ * Redialling, resending and rollback happen inside these calls. The library never exits, prints or
+ * changes signal handling. Use a handle from one thread at a time, and not across fork(). See
+ * libpsd(3). */
+#ifndef PSD_H
+#define PSD_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define PSD_API __attribute__((visibility("default")))
+
+/* Up to PSD_REFUSED, these are the exit statuses of psd's programs. */
+typedef enum psd_status {
+    PSD_OK = 0,
+    PSD_FAILED = 1,      /* The job failed, or memory ran out. */
+    PSD_INVALID = 2,     /* A bad argument or cluster file, or a call out of order. */
+    PSD_TIMEOUT = 3,     /* A deadline passed. */
+    PSD_REFUSED = 4,     /* Wrong job, key, settings, version or task index. */
+    PSD_INTERRUPTED = 5, /* `interrupted` said so. A waiting call may be made again. */
+} psd_status;
+
+typedef struct psd psd;
+
+/* Start from PSD_OPTIONS_INIT and PSD_MODEL_INIT: `size` lets these structures grow. */
+typedef struct psd_options {
+    size_t size;
+    const char *config;           /* The cluster file; NULL for $PSD_CONFIG. */
+    const char *const *overrides; /* As --set takes them, ended by NULL; or NULL. */
+    const char *ps;               /* As --ps, or NULL. */
+    const char *run_dir;          /* As --run-dir, or NULL. */
+    int task;                     /* This worker's index; -1 takes it from the environment. */
+    /* Gets a line about waits and recoveries, with a syslog priority. Optional. */
+    void (*log)(void *context, int priority, const char *line);
+    /* Asked ten times a second in every wait; non-zero ends the wait. Optional. */
+    int (*interrupted)(void *context);
+    void *context; /* Both are called only on the caller's thread, from inside a call. */
+} psd_options;
+#define PSD_OPTIONS_INIT                                                  \
+    {                                                                     \
+        sizeof(psd_options), NULL, NULL, NULL, NULL, -1, NULL, NULL, NULL \
+    }
+
+/* Reads the cluster file and dials nothing. *out is set even on failure, for psd_error, and must
+ * be closed; it is NULL only when memory ran out. */
+PSD_API psd_status psd_open(const psd_options *options, psd **out);
+
+/* Leaves the job without counting as done. Accepts NULL. */
+PSD_API void psd_close(psd *handle);
+
+/* The last failure, in a sentence. Accepts NULL. */
+PSD_API const char *psd_error(const psd *handle);
+
+PSD_API const char *psd_version(void);
+PSD_API int psd_task(const psd *handle); /* -1 if the environment names none that is valid. */
+PSD_API int psd_workers(const psd *handle);
+
+/* ---- Training ---- */
+
+/* Starts claiming the task index in the background, with heartbeats, and returns at once. Call it
+ * before a long data load; otherwise psd_exchange and psd_declare do. */
+PSD_API psd_status psd_join(psd *handle);
+
+typedef struct psd_bytes {
+    const void *data;
+    size_t size;
+} psd_bytes;
+
+/* For data that is split among the workers: offers up to 8 MiB and waits for every worker's offer.
+ * (*offers)[i] is worker i's, valid until psd_close. At most once, before psd_declare. If the job
+ * is already over, *offers is NULL: skip psd_declare, and psd_next gives PSD_END. */
+PSD_API psd_status psd_exchange(psd *handle, const void *data, size_t size,
+                                const psd_bytes **offers);
+
+typedef struct psd_variable {
+    const char *name;
+    int rank; /* Up to 8. */
+    const int64_t *shape;
+} psd_variable;
+
+typedef struct psd_rows {
+    int64_t count;        /* Rows that every worker has; 0 if there is no such set. Or... */
+    const int64_t *parts; /* ...if not NULL, how many rows each worker has to itself. */
+} psd_rows;
+
+typedef enum psd_metric { PSD_NO_METRIC, PSD_ACCURACY, PSD_RMSE } psd_metric;
+
+/* Every worker must declare the same, but for `build`. */
+typedef struct psd_model {
+    size_t size;
+    const psd_variable *variables;
+    size_t variable_count;
+    const float *values; /* The first values: the variables end to end, each row-major. */
+    psd_rows train, validation, test;
+    psd_metric metric;
+    const char *data_digest;     /* Optional: any text that identifies the data's content. */
+    const char *const *metadata; /* Optional, for the model file: key, text, key, text, NULL. */
+    const char *build; /* Optional: what else decides the bits; psd warns if workers differ. */
+} psd_model;
+#define PSD_MODEL_INIT            \
+    {                             \
+        .size = sizeof(psd_model) \
+    }
+
+/* Copies what it needs, and waits until psd has accepted the model. */
+PSD_API psd_status psd_declare(psd *handle, const psd_model *model);
+
+typedef enum psd_work { PSD_TRAIN, PSD_VALIDATE, PSD_TEST, PSD_END } psd_work;
+
+/* A piece of work. The library owns it and its arrays, which last until psd_push. */
+typedef struct psd_slot {
+    psd_work work;
+    int64_t step, epoch; /* From 0. After a rollback they go back. */
+    int index;
+    uint64_t seed;       /* A function of train.seed, the step and the index: seed dropout here. */
+    const int64_t *rows; /* Row numbers in the set, or in this worker's part of it. */
+    size_t row_count;
+    const float *values; /* The variables end to end. Read-only; the address changes. */
+    float *gradient;     /* PSD_TRAIN: set every element to the mean gradient over the rows. */
+    size_t value_count;
+} psd_slot;
+
+/* Waits for a slot. Each but PSD_END must be answered by psd_push. When the job has ended well the
+ * work is PSD_END; when it has failed, the job's status comes back. */
+PSD_API psd_status psd_next(psd *handle, const psd_slot **slot);
+
+/* Optional: says that the gradient is final from element `offset` to its end, so that this part
+ * travels while the rest is computed. */
+PSD_API psd_status psd_push_from(psd *handle, size_t offset);
+
+/* Hands the slot in, without waiting. `loss` is the mean over its rows. So is `metric`, which only
+ * evaluation uses: the share of right answers for PSD_ACCURACY, the squared error for PSD_RMSE. */
+PSD_API psd_status psd_push(psd *handle, double loss, double metric);
+
+/* After psd_push: the training slot that is likely to come next, or NULL, so that its rows can be
+ * gathered meanwhile. It has no values or gradient, and lasts until psd_next. */
+PSD_API const psd_slot *psd_forecast(psd *handle);
+
+typedef struct psd_progress {
+    int64_t step, steps;   /* Completed, and in the whole job. */
+    int64_t epoch, epochs; /* Likewise. */
+    double loss;           /* The mean over the epoch so far; NaN before the first step. */
+    double validation_loss, validation_metric; /* The latest, or NaN. */
+    int64_t applied, stale, duplicate;         /* What the lead made of this worker's pushes. */
+} psd_progress;
+
+/* The job as last heard of. The library owns the result, which lasts until the next call. */
+PSD_API const psd_progress *psd_get_progress(psd *handle);
+
+/* The job's result as one line of JSON, or NULL while psd has given none. */
+PSD_API const char *psd_result(psd *handle);
+
+/* Fetches the model in float32, as train.output would hold it if the job ended now. */
+PSD_API psd_status psd_values(psd *handle, float *values, size_t count);
+
+/* Counts this worker as done; psd exits when all are. Call it when psd_next has given PSD_END or
+ * the job's failure, or with no training at all. */
+PSD_API psd_status psd_done(psd *handle);
+
+/* ---- Shared variables ---- */
+
+#define PSD_SHARED_MAX 256
+
+typedef struct psd_shared {
+    size_t count; /* 1 for a scalar. */
+    int is_array;
+    double values[PSD_SHARED_MAX];
+} psd_shared;
+
+/* Each is atomic and is applied once, however often it has to be resent. psd_set creates the
+ * variable if need be. psd_add takes a scalar or an array of the variable's length; `result` may
+ * be NULL. After PSD_TIMEOUT or PSD_INTERRUPTED a write's outcome is unknown. */
+PSD_API psd_status psd_get(psd *handle, const char *name, psd_shared *result);
+PSD_API psd_status psd_set(psd *handle, const char *name, const psd_shared *value);
+PSD_API psd_status psd_add(psd *handle, const char *name, const psd_shared *amount,
+                           psd_shared *result);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

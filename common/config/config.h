@@ -1,0 +1,196 @@
+/* The cluster file, resolved: defaults filled in, overrides and environment applied, every value
+ * checked and every path absolute. Nothing here prints or exits, as libpsd is built on it. */
+#ifndef PSD_CONFIG_CONFIG_H
+#define PSD_CONFIG_CONFIG_H
+
+#include <jansson.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "common/base/error.h"
+
+#define CONFIG_JOB_MAX 128 /* Bytes in a job's name. */
+#define CONFIG_SHARDS_MAX 256
+#define CONFIG_WORKERS_MAX 4096
+#define CONFIG_SLOTS_MAX 4096
+#define CONFIG_STALENESS_MAX 4096
+#define CONFIG_KEEP_MAX 100
+#define SHARED_VARIABLES_MAX 4096
+#define SHARED_NAME_MAX 128   /* Bytes. */
+#define SHARED_VALUES_MAX 256 /* Elements of one shared variable. */
+
+struct address {
+    char host[256]; /* A name or a literal, without brackets. */
+    int port;       /* 0 lets the system choose. */
+};
+
+enum activation {
+    ACTIVATION_LINEAR,
+    ACTIVATION_RELU,
+    ACTIVATION_TANH,
+    ACTIVATION_SIGMOID,
+    ACTIVATION_GELU,
+};
+enum loss { LOSS_MSE, LOSS_CROSS_ENTROPY, LOSS_BINARY_CROSS_ENTROPY };
+enum optimizer_kind {
+    OPTIMIZER_SGD,
+    OPTIMIZER_ADAM,
+    OPTIMIZER_ADAMW,
+    OPTIMIZER_ADAGRAD,
+    OPTIMIZER_RMSPROP,
+};
+enum schedule { SCHEDULE_CONSTANT, SCHEDULE_COSINE, SCHEDULE_STEP };
+enum worker_loss { WORKER_LOSS_CONTINUE, WORKER_LOSS_WAIT, WORKER_LOSS_ABORT };
+enum missing { MISSING_ERROR, MISSING_DROP, MISSING_MEAN };
+enum normalize { NORMALIZE_DEFAULT, NORMALIZE_NONE, NORMALIZE_STANDARD };
+
+/* The file's spellings, indexed by the enums above and ended by NULL. */
+extern const char *const activation_names[];
+extern const char *const loss_names[];
+extern const char *const optimizer_names[];
+
+struct layer_config {
+    int units; /* 0 stands for `auto`, on the last layer only. */
+    enum activation activation;
+    double dropout;
+};
+
+/* Every field holds PyTorch's default for the chosen optimizer unless the file sets it. */
+struct optimizer_config {
+    enum optimizer_kind kind;
+    double learning_rate, momentum, weight_decay, beta1, beta2, alpha, epsilon;
+    bool nesterov;
+    enum schedule schedule;
+    int64_t step_epochs, warmup_steps;
+    double gamma;
+};
+
+/* One table (`labels` is NULL), a pair of arrays, or nothing (`features` is NULL). */
+struct data_source {
+    char *features, *labels; /* "{task}" is left as written. */
+    bool per_task;           /* A path holds "{task}". */
+};
+
+struct names {
+    char **items;
+    size_t count;
+};
+
+struct data_config {
+    struct data_source train, validation, test;
+    double validation_split; /* 0 for none. */
+    char *label;             /* A name or an index, as written; NULL for the last column. */
+    struct names ignore, categorical;
+    enum missing missing;
+    enum normalize normalize;
+};
+
+struct shared_config {
+    char *name;
+    double *values;
+    size_t count;
+    bool is_array;
+};
+
+struct config {
+    char *path; /* The file that was read. */
+    char *job;
+    struct {
+        struct address *ps;
+        int shards, workers;
+        char *address_dir;  /* Or NULL, like every optional path. */
+        bool shared_memory; /* `transport: auto` */
+        bool bf16;
+    } cluster;
+    struct {
+        bool async;
+        int slots, backup_workers, min_workers;
+        int max_staleness; /* 0 in sync mode. */
+        enum worker_loss on_worker_loss;
+        int64_t start_delay_us;
+    } sync;
+    struct {
+        struct layer_config *layers;
+        size_t layer_count; /* 0 without a `model` section. */
+        enum loss loss;
+        char *init;
+    } model;
+    struct optimizer_config optimizer;
+    struct data_config data;
+    struct {
+        bool enabled;          /* There is a `train` section. */
+        int64_t epochs, steps; /* 0 when not given; at least one is. */
+        int64_t batch_size, seed;
+        bool shuffle;
+        int threads;
+        int64_t patience; /* 0 without early stopping. */
+        char *output, *history;
+    } train;
+    struct {
+        char *dir;
+        int64_t every_steps; /* 0 for never. */
+        int64_t every_us;    /* Or NEVER. */
+        int keep;
+    } state;
+    struct shared_config *variables;
+    size_t variable_count;
+    struct {
+        int64_t connect_us, worker_us; /* Or NEVER. */
+    } timeouts;
+    bool never_shut_down;
+    struct {
+        char *key_file;
+        bool insecure;
+    } security;
+    struct address *metrics; /* One a shard, or NULL. */
+};
+
+/* Where a configuration comes from. Every member may be NULL or 0. */
+struct config_source {
+    const char *path;             /* -c; else PSD_CONFIG */
+    const char *const *overrides; /* --set */
+    size_t override_count;
+    const char *ps;      /* --ps */
+    const char *run_dir; /* --run-dir */
+};
+
+/* On success the caller owns *out. */
+enum status config_load(const struct config_source *source, struct config **out, struct error *err);
+void config_free(struct config *config);
+
+enum role { ROLE_WORKER, ROLE_SHARD, ROLE_CONTROL };
+
+#define TASK_UNSET (-1)
+#define TASK_EVALUATOR (-2) /* TF_CONFIG names an evaluator, which has nothing to do. */
+
+/* Finds this process's index: `given` unless that is TASK_UNSET, else PSD_TASK, TF_CONFIG, Open
+ * MPI's or Slurm's rank, else 0. *origin names the source, or is NULL for `given` and the default.
+ * An index out of range is STATUS_REFUSED. */
+enum status config_task(const struct config *config, enum role role, int given, int *task,
+                        const char **origin, struct error *err);
+
+/* The settings on which a job's processes must agree, as a new flat object that maps each key as
+ * the file spells it to a string: {"train.batch_size": "256", ...}. A key that does not apply or
+ * is not set is absent. Paths are never among them. Checkpoints store this object, so spellings
+ * are a stored format. Returns NULL when out of memory. */
+json_t *config_settings(const struct config *config);
+
+/* A peer's settings against ours, for the keys that the peer sends or, with `whole`, for all.
+ * A difference is STATUS_REFUSED and names the first differing key and both values. */
+enum status settings_match_peer(const json_t *ours, const json_t *theirs, bool whole,
+                                struct error *err);
+
+/* Stored settings against ours. The numbers of shards and workers may differ; so may train.epochs
+ * and train.steps except under a cosine schedule, and optimizer.* with `allow_changes`. Any other
+ * difference is STATUS_REFUSED and names the key, both values and the ways out. */
+enum status settings_match_state(const json_t *ours, const json_t *stored, bool allow_changes,
+                                 struct error *err);
+
+/* Reads HOST:PORT or [V6]:PORT, forgiving spaces round the colon. */
+enum status address_parse(const char *text, struct address *out, struct error *err);
+
+#define ADDRESS_TEXT_MAX 272
+void address_format(const struct address *address, char text[ADDRESS_TEXT_MAX]);
+
+#endif

@@ -1,0 +1,63 @@
+/* What workers tell psd about the model and its data. It travels and is stored as JSON:
+ *
+ *   {"variables": [{"name": "layers.0.weight", "shape": [256, 784]}, ...],
+ *    "rows": {"train": 60000, "validation": 0, "test": [10, 12]},
+ *    "metric": "accuracy", "first_values": "<digest>", "data": "<digest>",
+ *    "metadata": {"key": "text", ...}}
+ *
+ * A list of row counts, one a worker, marks a set of which each worker holds its own part. */
+#ifndef PSD_JOB_DECLARATION_H
+#define PSD_JOB_DECLARATION_H
+
+#include <jansson.h>
+#include <stdint.h>
+
+#include "common/base/error.h"
+
+#define VARIABLES_MAX 16384
+#define VARIABLE_NAME_MAX 255
+#define VARIABLE_RANK_MAX 8
+#define PARAMETERS_MAX (INT64_C(1) << 32)
+#define ROWS_MAX (INT64_C(1) << 40)
+
+struct variable {
+    const char *name;
+    int rank;
+    int64_t shape[VARIABLE_RANK_MAX];
+    int64_t first, count; /* Its place when the variables are laid end to end. */
+};
+
+enum data_set { SET_TRAIN, SET_VALIDATION, SET_TEST, SET_COUNT };
+extern const char *const data_set_names[];
+
+struct row_counts {
+    int64_t total;
+    int64_t *parts; /* NULL when every worker has every row. */
+    int part_count;
+};
+
+enum metric { METRIC_NONE, METRIC_ACCURACY, METRIC_RMSE };
+extern const char *const metric_names[];
+
+struct declaration {
+    json_t *json; /* Owns the strings and `metadata`. */
+    struct variable *variables;
+    size_t variable_count;
+    int64_t total;
+    struct row_counts rows[SET_COUNT];
+    enum metric metric;
+    json_t *metadata; /* Strings by key, or NULL. */
+};
+
+/* Checks `json` and takes a reference to it. The caller owns *out. */
+enum status declaration_new(json_t *json, struct declaration **out, struct error *err);
+void declaration_free(struct declaration *declaration);
+
+/* NULL if there is none of that name. */
+const struct variable *declaration_find(const struct declaration *declaration, const char *name);
+
+/* A difference is STATUS_REFUSED, with the first differing field named. */
+enum status declaration_match(const struct declaration *job, const struct declaration *newcomer,
+                              struct error *err);
+
+#endif

@@ -1,0 +1,16 @@
+/* The job's pre-shared key, and the TLS credentials made from it. */
+#ifndef PSD_TRANSPORT_KEY_H
+#define PSD_TRANSPORT_KEY_H
+
+#include "common/base/error.h"
+
+struct key;
+
+/* A NULL path gives a NULL key. No message ever quotes the file's contents. */
+enum status key_load(const char *path, struct key **out, struct error *err);
+void key_free(struct key *key);
+
+/* Writes a new random key, readable by its owner alone. Never replaces a file. */
+enum status key_generate(const char *path, struct error *err);
+
+#endif

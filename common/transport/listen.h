@@ -1,0 +1,48 @@
+/* psd's listening sockets, and the address file through which clients find a port that the system
+ * chose. The sockets are non-blocking and close on exec. */
+#ifndef PSD_TRANSPORT_LISTEN_H
+#define PSD_TRANSPORT_LISTEN_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "common/config/config.h"
+
+#define LISTEN_SOCKETS_MAX 8
+
+struct listeners {
+    int fds[LISTEN_SOCKETS_MAX];
+    size_t count;
+    struct address bound; /* With the real port. */
+    bool loopback_only;
+};
+
+/* Binds every address that the name resolves to, all on one port, and nothing wider: an IPv6
+ * socket never takes IPv4. An address in use is STATUS_INVALID. With `loopback_only`, an address
+ * beyond loopback is STATUS_INVALID before anything is bound, and the text says that
+ * security.key_file or security.insecure is needed. */
+enum status listeners_bind(struct listeners *listeners, const struct address *address,
+                           bool reuse_port, bool loopback_only, struct error *err);
+
+/* Adds an inherited socket, after checking that it is a TCP listener, under the same rule. */
+enum status listeners_adopt(struct listeners *listeners, int fd, bool loopback_only,
+                            struct error *err);
+
+void listeners_close(struct listeners *listeners);
+
+/* Atomically writes a dialable form of `bound` to DIR/ps-SHARD, creating DIR. A wildcard becomes
+ * this host's name. */
+enum status address_publish(const char *dir, int shard, const struct address *bound,
+                            struct error *err);
+void address_withdraw(const char *dir, int shard);
+
+/* The way in for peers on this host: a Unix listener with a random abstract name, and a secret
+ * token that only a peer past the TCP link's key check is told. */
+struct local_offer {
+    int fd;
+    char name[48], token[48];
+};
+
+enum status local_offer_open(struct local_offer *offer, struct error *err);
+
+#endif
