@@ -1,5 +1,5 @@
 /* The protocol's messages. Each is a flat msgpack map, followed by one `bin` if its `size` is above
- * zero. psd-protocol(7) gives their meanings; message.c lists the fields that each type carries. */
+ * zero. psd-protocol(7) gives their meanings; schema.c lists the fields that each type carries. */
 #ifndef PSD_WIRE_MESSAGE_H
 #define PSD_WIRE_MESSAGE_H
 
