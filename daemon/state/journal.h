@@ -1,0 +1,29 @@
+/* A shard's durable map of strings, in SQLite. Every call blocks; psd makes them off its event
+ * loop, from any thread but one at a time. Errors are STATUS_FAILED and name the file. */
+#ifndef PSD_STATE_JOURNAL_H
+#define PSD_STATE_JOURNAL_H
+
+#include <stddef.h>
+
+#include "common/base/error.h"
+#include "common/job/change.h"
+
+struct journal;
+
+/* The caller holds the shard's lock on `dir`, and owns *out. A missing file is an empty map, and is
+ * created by the first commit. A damaged or newer file is an error and is left unchanged. */
+enum status journal_open(const char *dir, int shard, struct journal **out, struct error *err);
+
+/* Visits every entry, in the order of the keys' bytes. The strings last only for the call. */
+enum status journal_read(struct journal *journal,
+                         void (*visit)(void *context, const char *key, const char *value),
+                         void *context, struct error *err);
+
+/* Applies the changes in order, all or none. On success they are on disk. */
+enum status journal_commit(struct journal *journal, const struct change *changes, size_t count,
+                           struct error *err);
+
+/* Accepts NULL. */
+void journal_close(struct journal *journal);
+
+#endif
