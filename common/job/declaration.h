@@ -5,7 +5,8 @@
  *    "metric": "accuracy", "first_values": "<digest>", "data": "<digest>",
  *    "metadata": {"key": "text", ...}}
  *
- * A list of row counts, one a worker, marks a set of which each worker holds its own part. */
+ * A list of row counts, one a worker, marks a set of which each worker holds its own part. Only
+ * "variables" and the training rows are required. */
 #ifndef PSD_JOB_DECLARATION_H
 #define PSD_JOB_DECLARATION_H
 
@@ -19,6 +20,10 @@
 #define VARIABLE_RANK_MAX 8
 #define PARAMETERS_MAX (INT64_C(1) << 32)
 #define ROWS_MAX (INT64_C(1) << 40)
+#define DECLARED_DIGEST_MAX 1024 /* Bytes in "first_values" or "data". */
+#define METADATA_KEYS_MAX 4096
+#define METADATA_BYTES_MAX (16 << 20)    /* Keys and texts together. */
+#define METADATA_FORMAT_KEY "psd.format" /* Reserved for the model file's version. */
 
 struct variable {
     const char *name;
@@ -28,7 +33,7 @@ struct variable {
 };
 
 enum data_set { SET_TRAIN, SET_VALIDATION, SET_TEST, SET_COUNT };
-extern const char *const data_set_names[];
+extern const char *const data_set_names[]; /* Ended by NULL, like metric_names. */
 
 struct row_counts {
     int64_t total;

@@ -4,9 +4,16 @@
 
 #include "common/base/error.h"
 #include "common/job/declaration.h"
+#include "common/store/safetensors.h"
+
+#define MODEL_FORMAT "1" /* Stored in the metadata, under METADATA_FORMAT_KEY. */
 
 /* Atomic, and the same bytes for the same declaration and values. Creates missing folders. */
 enum status model_file_write(const char *path, const struct declaration *declaration,
                              const float *values, struct error *err);
+
+/* safetensors_open, but refuses a model in a later format. Other programs' files carry no version,
+ * and pass. */
+enum status model_file_open(const char *path, struct safetensors **out, struct error *err);
 
 #endif

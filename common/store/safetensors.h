@@ -13,6 +13,7 @@
 #define SAFETENSORS_HEADER_MAX 100000000 /* Bytes; the format's own limit. */
 #define SAFETENSORS_TENSORS_MAX 65536
 #define SAFETENSORS_RANK_MAX 8
+#define SAFETENSORS_METADATA_KEY "__metadata__"
 
 struct tensor {
     const char *name;

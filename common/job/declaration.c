@@ -1,0 +1,224 @@
+#include "common/job/declaration.h"
+
+#include <inttypes.h>
+#include <stdbool.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/config/config.h"
+
+const char *const data_set_names[] = {"train", "validation", "test", NULL};
+const char *const metric_names[] = {"none", "accuracy", "rmse", NULL};
+
+/* An optional member may be absent or null. */
+static json_t *member(const json_t *object, const char *key)
+{
+    json_t *value = json_object_get(object, key);
+    return json_is_null(value) ? NULL : value;
+}
+
+/* NULL unless `json` is a string that C can hold whole. */
+static const char *text_of(const json_t *json)
+{
+    const char *text = json_string_value(json);
+    return text && strlen(text) == json_string_length(json) ? text : NULL;
+}
+
+static bool read_count(const json_t *json, int64_t limit, int64_t *count)
+{
+    *count = json_integer_value(json);
+    return json_is_integer(json) && *count >= 0 && *count <= limit;
+}
+
+static enum status read_shape(const json_t *shape, struct variable *variable, struct error *err)
+{
+    if (!json_is_array(shape) || json_array_size(shape) > VARIABLE_RANK_MAX)
+        return error_set(err, STATUS_INVALID, "the shape of \"%s\" is not a list of up to %d sizes",
+                         variable->name, VARIABLE_RANK_MAX);
+    variable->rank = (int)json_array_size(shape);
+    variable->count = 1;
+    for (int i = 0; i < variable->rank; i++)
+        if (!read_count(json_array_get(shape, (size_t)i), PARAMETERS_MAX, &variable->shape[i]) ||
+            __builtin_mul_overflow(variable->count, variable->shape[i], &variable->count))
+            return error_set(err, STATUS_INVALID,
+                             "the shape of \"%s\" is impossible; expected whole sizes from 0, and "
+                             "up to %" PRId64 " parameters",
+                             variable->name, PARAMETERS_MAX);
+    return STATUS_OK;
+}
+
+static enum status add_variable(struct declaration *declaration, const json_t *json, json_t *seen,
+                                struct error *err)
+{
+    const char *name = text_of(json_object_get(json, "name"));
+    if (!name || !name[0] || strlen(name) > VARIABLE_NAME_MAX)
+        return error_set(err, STATUS_INVALID, "variable %zu needs a name of 1 to %d bytes",
+                         declaration->variable_count, VARIABLE_NAME_MAX);
+    if (strcmp(name, "__metadata__") == 0)
+        return error_set(err, STATUS_INVALID, "the name \"%s\" is reserved by safetensors", name);
+    if (json_object_get(seen, name))
+        return error_set(err, STATUS_INVALID, "two variables are named \"%s\"", name);
+    if (json_object_set_new_nocheck(seen, name, json_true()) != 0)
+        return error_no_memory(err);
+
+    struct variable variable = {.name = name, .first = declaration->total};
+    enum status status = read_shape(json_object_get(json, "shape"), &variable, err);
+    if (status != STATUS_OK)
+        return status;
+    if (variable.count > PARAMETERS_MAX - declaration->total)
+        return error_set(err, STATUS_INVALID,
+                         "with \"%s\" the model passes the limit of %" PRId64 " parameters", name,
+                         PARAMETERS_MAX);
+    declaration->total += variable.count;
+    declaration->variables[declaration->variable_count++] = variable;
+    return STATUS_OK;
+}
+
+static enum status read_variables(struct declaration *declaration, struct error *err)
+{
+    const json_t *list = json_object_get(declaration->json, "variables");
+    size_t count = json_array_size(list);
+    if (count == 0 || count > VARIABLES_MAX)
+        return error_set(err, STATUS_INVALID, "the model has %zu variables; expected 1 to %d",
+                         count, VARIABLES_MAX);
+    declaration->variables = calloc(count, sizeof *declaration->variables);
+    json_t *seen = json_object();
+    enum status status = declaration->variables && seen ? STATUS_OK : error_no_memory(err);
+    for (size_t i = 0; i < count && status == STATUS_OK; i++)
+        status = add_variable(declaration, json_array_get(list, i), seen, err);
+    json_decref(seen);
+    if (status == STATUS_OK && declaration->total == 0)
+        return error_set(err, STATUS_INVALID, "the model has no parameters to train");
+    return status;
+}
+
+static enum status read_row_counts(const json_t *json, const char *set, struct row_counts *rows,
+                                   struct error *err)
+{
+    size_t parts = json_array_size(json);
+    bool valid = parts <= CONFIG_WORKERS_MAX;
+    if (parts == 0) {
+        valid = !json || read_count(json, ROWS_MAX, &rows->total);
+    } else if (valid) {
+        rows->parts = calloc(parts, sizeof *rows->parts);
+        if (!rows->parts)
+            return error_no_memory(err);
+        rows->part_count = (int)parts;
+        for (size_t i = 0; i < parts && valid; i++) {
+            valid = read_count(json_array_get(json, i), ROWS_MAX - rows->total, &rows->parts[i]);
+            rows->total += valid ? rows->parts[i] : 0;
+        }
+    }
+    if (!valid)
+        return error_set(err, STATUS_INVALID,
+                         "the %s set needs a count of up to %" PRId64
+                         " rows, whole or in 1 to %d parts",
+                         set, ROWS_MAX, CONFIG_WORKERS_MAX);
+    return STATUS_OK;
+}
+
+static enum status read_rows(struct declaration *declaration, struct error *err)
+{
+    const json_t *rows = json_object_get(declaration->json, "rows");
+    for (int set = 0; set < SET_COUNT; set++) {
+        const char *name = data_set_names[set];
+        enum status status =
+            read_row_counts(member(rows, name), name, &declaration->rows[set], err);
+        if (status != STATUS_OK)
+            return status;
+    }
+    if (declaration->rows[SET_TRAIN].total == 0)
+        return error_set(err, STATUS_INVALID, "there are no training rows");
+    return STATUS_OK;
+}
+
+static enum status read_metric(struct declaration *declaration, struct error *err)
+{
+    const json_t *json = member(declaration->json, "metric");
+    const char *name = json ? text_of(json) : metric_names[METRIC_NONE];
+    for (int i = 0; name && metric_names[i]; i++) {
+        if (strcmp(name, metric_names[i]) == 0) {
+            declaration->metric = (enum metric)i;
+            return STATUS_OK;
+        }
+    }
+    return error_set(err, STATUS_INVALID, "the metric is unknown; expected none, accuracy or rmse");
+}
+
+static enum status check_digest(const json_t *json, const char *key, struct error *err)
+{
+    const json_t *digest = member(json, key);
+    if (digest && (!text_of(digest) || json_string_length(digest) > DECLARED_DIGEST_MAX))
+        return error_set(err, STATUS_INVALID, "the digest \"%s\" is not a text of up to %d bytes",
+                         key, DECLARED_DIGEST_MAX);
+    return STATUS_OK;
+}
+
+static enum status read_metadata(struct declaration *declaration, struct error *err)
+{
+    json_t *metadata = member(declaration->json, "metadata");
+    if (metadata && (!json_is_object(metadata) || json_object_size(metadata) > METADATA_KEYS_MAX))
+        return error_set(err, STATUS_INVALID, "the metadata is not a map of up to %d keys",
+                         METADATA_KEYS_MAX);
+    size_t bytes = 0;
+    for (void *at = json_object_iter(metadata); at; at = json_object_iter_next(metadata, at)) {
+        const char *key = json_object_iter_key(at);
+        const char *text = text_of(json_object_iter_value(at));
+        if (!text)
+            return error_set(err, STATUS_INVALID, "the metadata \"%.100s\" is not a text", key);
+        if (strcmp(key, METADATA_FORMAT_KEY) == 0)
+            return error_set(err, STATUS_INVALID, "the metadata key \"%s\" is reserved", key);
+        bytes += strlen(key) + strlen(text);
+        if (bytes > METADATA_BYTES_MAX)
+            return error_set(err, STATUS_INVALID, "the metadata passes the limit of %d MiB",
+                             METADATA_BYTES_MAX >> 20);
+    }
+    declaration->metadata = metadata;
+    return STATUS_OK;
+}
+
+enum status declaration_new(json_t *json, struct declaration **out, struct error *err)
+{
+    if (!json_is_object(json))
+        return error_set(err, STATUS_INVALID, "the model's declaration is not a map");
+    struct declaration *declaration = calloc(1, sizeof *declaration);
+    if (!declaration)
+        return error_no_memory(err);
+    declaration->json = json_incref(json);
+
+    enum status status = read_variables(declaration, err);
+    if (status == STATUS_OK)
+        status = read_rows(declaration, err);
+    if (status == STATUS_OK)
+        status = read_metric(declaration, err);
+    if (status == STATUS_OK)
+        status = check_digest(json, "first_values", err);
+    if (status == STATUS_OK)
+        status = check_digest(json, "data", err);
+    if (status == STATUS_OK)
+        status = read_metadata(declaration, err);
+    if (status == STATUS_OK)
+        *out = declaration;
+    else
+        declaration_free(declaration);
+    return status;
+}
+
+void declaration_free(struct declaration *declaration)
+{
+    if (!declaration)
+        return;
+    for (int set = 0; set < SET_COUNT; set++)
+        free(declaration->rows[set].parts);
+    free(declaration->variables);
+    json_decref(declaration->json);
+    free(declaration);
+}
+
+const struct variable *declaration_find(const struct declaration *declaration, const char *name)
+{
+    for (size_t i = 0; i < declaration->variable_count; i++)
+        if (strcmp(declaration->variables[i].name, name) == 0)
+            return &declaration->variables[i];
+    return NULL;
+}

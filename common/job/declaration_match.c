@@ -1,0 +1,107 @@
+/* Says in the user's terms how two declarations differ. Causes are compared before their effects:
+ * the data decides shapes and metadata, and the shapes decide the first values. */
+#include "common/job/declaration.h"
+
+#include <inttypes.h>
+#include <stdbool.h>
+#include <string.h>
+
+#include "common/base/text.h"
+#include "common/base/util.h"
+
+#define SHAPE_TEXT_MAX (VARIABLE_RANK_MAX * 12 + 3)
+
+static enum status match_rows(const struct row_counts *job, const struct row_counts *newcomer,
+                              const char *set, struct error *err)
+{
+    if (job->total != newcomer->total)
+        return error_set(err, STATUS_REFUSED,
+                         "the number of %s rows is %" PRId64 ", but the job has %" PRId64, set,
+                         newcomer->total, job->total);
+    if (job->part_count != newcomer->part_count)
+        return error_set(err, STATUS_REFUSED,
+                         "the number of per-worker parts of the %s rows is %d, but the job has %d",
+                         set, newcomer->part_count, job->part_count);
+    for (int i = 0; i < job->part_count; i++)
+        if (job->parts[i] != newcomer->parts[i])
+            return error_set(err, STATUS_REFUSED,
+                             "the number of %s rows in part %d is %" PRId64
+                             ", but the job has %" PRId64,
+                             set, i, newcomer->parts[i], job->parts[i]);
+    return STATUS_OK;
+}
+
+static void format_shape(const struct variable *variable, char text[SHAPE_TEXT_MAX])
+{
+    text_copy(text, SHAPE_TEXT_MAX, "[");
+    for (int i = 0; i < variable->rank; i++)
+        text_append(text, SHAPE_TEXT_MAX, "%s%" PRId64, i ? ", " : "", variable->shape[i]);
+    text_append(text, SHAPE_TEXT_MAX, "]");
+}
+
+static enum status match_variables(const struct declaration *job,
+                                   const struct declaration *newcomer, struct error *err)
+{
+    for (size_t i = 0; i < MIN_OF(job->variable_count, newcomer->variable_count); i++) {
+        const struct variable *ours = &job->variables[i], *theirs = &newcomer->variables[i];
+        if (strcmp(ours->name, theirs->name) != 0)
+            return error_set(err, STATUS_REFUSED, "variable %zu is \"%s\", but the job has \"%s\"",
+                             i, theirs->name, ours->name);
+        if (ours->rank == theirs->rank &&
+            memcmp(ours->shape, theirs->shape, sizeof ours->shape) == 0)
+            continue;
+        char expected[SHAPE_TEXT_MAX], found[SHAPE_TEXT_MAX];
+        format_shape(ours, expected);
+        format_shape(theirs, found);
+        return error_set(err, STATUS_REFUSED, "the shape of \"%s\" is %s, but the job has %s",
+                         ours->name, found, expected);
+    }
+    if (job->variable_count != newcomer->variable_count)
+        return error_set(err, STATUS_REFUSED, "the number of variables is %zu, but the job has %zu",
+                         newcomer->variable_count, job->variable_count);
+    return STATUS_OK;
+}
+
+static bool same_text(const json_t *left, const json_t *right, const char *key)
+{
+    const char *a = json_string_value(json_object_get(left, key));
+    const char *b = json_string_value(json_object_get(right, key));
+    return a && b ? strcmp(a, b) == 0 : a == b;
+}
+
+/* The first key of `left` under which `right` has something else, or NULL. */
+static const char *differing_key(json_t *left, const json_t *right)
+{
+    for (void *at = json_object_iter(left); at; at = json_object_iter_next(left, at))
+        if (!same_text(left, right, json_object_iter_key(at)))
+            return json_object_iter_key(at);
+    return NULL;
+}
+
+enum status declaration_match(const struct declaration *job, const struct declaration *newcomer,
+                              struct error *err)
+{
+    static const char *const sets[SET_COUNT] = {"training", "validation", "test"};
+
+    for (int set = 0; set < SET_COUNT; set++)
+        if (match_rows(&job->rows[set], &newcomer->rows[set], sets[set], err) != STATUS_OK)
+            return STATUS_REFUSED;
+    if (!same_text(job->json, newcomer->json, "data"))
+        return error_set(err, STATUS_REFUSED, "the data's content differs from the job's");
+    if (match_variables(job, newcomer, err) != STATUS_OK)
+        return STATUS_REFUSED;
+    if (job->metric != newcomer->metric)
+        return error_set(err, STATUS_REFUSED, "the metric is %s, but the job has %s",
+                         metric_names[newcomer->metric], metric_names[job->metric]);
+    if (!same_text(job->json, newcomer->json, "first_values"))
+        return error_set(err, STATUS_REFUSED,
+                         "the first values (train.seed or model.init) differ from the job's");
+
+    const char *key = differing_key(job->metadata, newcomer->metadata);
+    if (!key)
+        key = differing_key(newcomer->metadata, job->metadata);
+    if (key)
+        return error_set(err, STATUS_REFUSED,
+                         "the model's metadata \"%.100s\" differs from the job's", key);
+    return STATUS_OK;
+}
