@@ -16,10 +16,14 @@ struct dial {
     bool want_shared_memory;
     int cancel_fd;      /* The attempt ends once this is readable; -1 for none. */
     int64_t timeout_us; /* For the whole attempt. */
+    /* Optional. Asked ten times a second; the attempt ends once it returns true. */
+    bool (*interrupted)(void *context);
+    void *context;
 };
 
 /* Makes one blocking attempt, rereading address_dir and trying every address that the name has.
- * The link is ready for `hello`. Failures, which name the address:
+ * The link is ready for `hello`; if psd wants a key and there is none, the refusal may instead be
+ * the answer to that. Failures, which name the address:
  *   STATUS_FAILED       nothing listens there, or no address is published; worth another try
  *   STATUS_TIMEOUT      no answer, no route, no such name, or cut off; worth another try
  *   STATUS_REFUSED      the two sides disagree about the key, or the peer is no psd

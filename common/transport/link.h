@@ -29,9 +29,14 @@ struct link_receiver {
 /* Takes over a socket that a listener accepted. With a key, TLS comes first. With an offer, the
  * link itself answers a peer that asks for shared memory. `is_local` marks a socket from the
  * offer's own listener, whose peer must be the same user and present the offer's token. Closes
- * `fd` and returns NULL when out of memory. */
+ * `fd` and returns NULL when out of memory. Borrows the key and the offer. */
 struct link *link_accept(int fd, const struct key *key, const struct local_offer *offer,
                          bool is_local);
+
+/* Takes over a connected socket in the same way. `is_local` marks a Unix one. With a key, the link
+ * is handshaking until enough flushing and receiving has proved it. */
+struct link *link_connect(int fd, const struct key *key, bool is_local);
+bool link_is_handshaking(const struct link *link);
 
 /* Closes the socket and drops unsent output, but keeps borrowed payloads mapped. */
 void link_close(struct link *link);
@@ -43,14 +48,15 @@ bool link_is_shared(const struct link *link);
 /* Reads what is ready, up to a budget so that one peer cannot starve the rest, and leaves nothing
  * undelivered that polling would not report. Anything but STATUS_OK means that the link is over:
  * STATUS_FAILED if the peer closed or the socket broke, STATUS_INVALID for bytes that are not the
- * protocol, STATUS_REFUSED for a missing or wrong key. */
+ * protocol, STATUS_REFUSED for a missing or wrong key. It may add to link_unsent. */
 enum status link_receive(struct link *link, const struct link_receiver *receiver,
                          struct error *err);
 
 /* Queues a message. Fails only when out of memory. Allocates nothing in a steady state. */
 enum status link_send(struct link *link, const struct message *message, struct error *err);
 
-/* Writes as much as the socket takes, in as few calls as it can. */
+/* Writes as much as the socket takes, in as few calls as it can. Output for a peer that has gone
+ * is dropped without an error: link_receive delivers what the peer said last, and then fails. */
 enum status link_flush(struct link *link, struct error *err);
 
 /* Bytes that wait for the socket. While above zero, poll for writing and flush. */

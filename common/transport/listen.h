@@ -34,7 +34,14 @@ void listeners_close(struct listeners *listeners);
  * this host's name. */
 enum status address_publish(const char *dir, int shard, const struct address *bound,
                             struct error *err);
+
+/* Removes the file, unless another living process has published it since. */
 void address_withdraw(const char *dir, int shard);
+
+/* Where to dial a shard: what it has published, else what the cluster file says. STATUS_FAILED
+ * until it has published the port that the system chose, STATUS_INVALID if it never will. */
+enum status address_look_up(const struct config *config, int shard, struct address *out,
+                            struct error *err);
 
 /* The way in for peers on this host: a Unix listener with a random abstract name, and a secret
  * token that only a peer past the TCP link's key check is told. */
