@@ -8,11 +8,12 @@
 #include "common/base/error.h"
 
 /* Creates the directory if need be, proves that it is writable, takes shard `shard`'s lock and
- * removes that shard's temporary files. The lock lasts until *lock_fd is closed. */
+ * removes that shard's temporary files. The lock lasts until *lock_fd is closed. A lock
+ * held by another process is STATUS_INVALID; any other trouble is STATUS_FAILED. */
 enum status state_dir_lock(const char *dir, int shard, int *lock_fd, struct error *err);
 
-/* Moves the state aside, deleting nothing, and names where it went; `moved_to` is empty if there
- * was none. Refuses while any psd holds a lock in it. */
+/* Moves psd's own files into a new subfolder, deleting nothing, and names where it went; `moved_to`
+ * is empty if there was none. Refuses while any psd holds a lock in it. */
 enum status state_dir_reset(const char *dir, char *moved_to, size_t capacity, struct error *err);
 
 #endif

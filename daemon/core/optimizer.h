@@ -23,7 +23,10 @@ double optimizer_rate(const struct optimizer_config *config, int64_t step, int64
 /* The scalars of one step, worked out once. */
 struct optimizer_step {
     const struct optimizer_config *config;
-    float rate, decay, first_correction, second_correction;
+    float rate;                /* With Adam's first bias correction. */
+    float decay, shrink;       /* Weight decay: added to the gradient, or AdamW's factor. */
+    float momentum, mean_gain; /* mean_gain is 1 - beta1. */
+    float square_keep, square_gain, root_correction, epsilon;
 };
 
 /* `updates` counts the updates that the state has seen, this one included. */
