@@ -9,7 +9,7 @@
 #include "common/base/error.h"
 #include "common/config/config.h"
 
-#define METRICS_CONNECTIONS_MAX 32 /* On each socket that the address resolves to. */
+#define METRICS_CONNECTIONS_MAX 32 /* One more displaces the oldest. */
 #define METRICS_REQUEST_BYTES_MAX 16384
 #define METRICS_IDLE_SECONDS 10
 
