@@ -1,0 +1,273 @@
+/* Past the input, a batch is kept transposed: a unit's values for all rows lie together. OpenBLAS
+ * then packs the weights by its faster routine, and every other pass runs along the rows in whole
+ * vectors however narrow the layer is. */
+#include "worker/nn/net.h"
+
+#include <cblas.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <math.h>
+#include <stdbool.h>
+#include <stdlib.h>
+
+#include "common/base/util.h"
+#include "common/job/declaration.h"
+#include "worker/nn/activation.h"
+#include "worker/nn/denormals.h"
+#include "worker/nn/random.h"
+
+/* A large weight gradient is computed in blocks of units, so that one travels while the next is
+ * computed. Each block packs the layer's input again, hence only a few. They decide the bits, so
+ * they must depend on the layer's shape alone. */
+#define BLOCK_ELEMENTS_MIN 98304
+#define BLOCK_UNITS_MIN 64
+#define BLOCKS_MAX 4
+#define BLOCK_UNITS_MULTIPLE 16
+
+#define CACHE_LINE 64
+#define SUM_LANES 16
+
+static float *floats_new(size_t width, size_t rows)
+{
+    void *memory;
+    size_t size;
+    if (__builtin_mul_overflow(width * sizeof(float), rows, &size) ||
+        posix_memalign(&memory, CACHE_LINE, size) != 0)
+        return NULL;
+    return memory;
+}
+
+static enum status lay_out(struct net *net, const struct net_shape *shape, struct error *err)
+{
+    size_t width = shape->inputs;
+    uint64_t count = 0;
+    for (size_t i = 0; i < shape->layer_count; i++) {
+        const struct layer_config *config = &shape->layers[i];
+        size_t units = (size_t)config->units;
+        net->layers[i] = (struct net_layer){.inputs = width,
+                                            .units = units,
+                                            .activation = config->activation,
+                                            .dropout = config->dropout,
+                                            .weights = count,
+                                            .biases = count + units * width};
+        count += (uint64_t)units * (width + 1);
+        if (width > INT_MAX || count > PARAMETERS_MAX)
+            return error_set(err, STATUS_INVALID,
+                             "layer %zu, with %zu inputs and %zu units, takes the model past the "
+                             "limit of %" PRId64 " parameters",
+                             i, width, units, PARAMETERS_MAX);
+        width = units;
+    }
+    net->inputs = shape->inputs;
+    net->outputs = width;
+    net->parameter_count = count;
+    return STATUS_OK;
+}
+
+static bool allocate_batches(struct net *net)
+{
+    size_t widest = 0;
+    for (size_t i = 0; i < net->layer_count; i++) {
+        struct net_layer *layer = &net->layers[i];
+        layer->outputs = floats_new(layer->units, net->rows_max);
+        layer->slopes = floats_new(layer->units, net->rows_max);
+        if (!layer->outputs || !layer->slopes)
+            return false;
+        widest = MAX_OF(widest, layer->units);
+    }
+    net->deltas[0] = floats_new(widest, net->rows_max);
+    net->deltas[1] = floats_new(widest, net->rows_max);
+    net->scratch = floats_new(2, net->rows_max);
+    return net->deltas[0] && net->deltas[1] && net->scratch;
+}
+
+enum status net_new(const struct net_shape *shape, size_t rows_max, struct net **out,
+                    struct error *err)
+{
+    struct net *net = calloc(1, sizeof *net);
+    if (!net || !(net->layers = calloc(shape->layer_count, sizeof *net->layers))) {
+        free(net);
+        return error_no_memory(err);
+    }
+    net->layer_count = shape->layer_count;
+    net->loss = shape->loss;
+    net->rows_max = rows_max;
+    enum status status = lay_out(net, shape, err);
+    if (status == STATUS_OK && (rows_max > INT_MAX || !allocate_batches(net)))
+        status = error_set(err, STATUS_FAILED, "out of memory for %zu rows at a time", rows_max);
+    if (status != STATUS_OK) {
+        net_free(net);
+        return status;
+    }
+    *out = net;
+    return STATUS_OK;
+}
+
+void net_free(struct net *net)
+{
+    if (!net)
+        return;
+    for (size_t i = 0; i < net->layer_count; i++) {
+        free(net->layers[i].outputs);
+        free(net->layers[i].slopes);
+    }
+    free(net->deltas[0]);
+    free(net->deltas[1]);
+    free(net->scratch);
+    free(net->layers);
+    free(net);
+}
+
+void net_seed(const struct net *net, uint64_t seed, float *parameters)
+{
+    for (size_t i = 0; i < net->layer_count; i++) {
+        const struct net_layer *layer = &net->layers[i];
+        random_uniform(parameters + layer->weights, layer->units * (layer->inputs + 1),
+                       1 / sqrtf((float)layer->inputs), seed, i);
+    }
+}
+
+/* A row-major matrix, to be used as it is or transposed. */
+struct operand {
+    const float *values;
+    size_t stride;
+    bool transposed;
+};
+
+static struct operand transpose(struct operand matrix)
+{
+    matrix.transposed = !matrix.transposed;
+    return matrix;
+}
+
+/* product[height, width] = a[height, depth] b[depth, width] + keep * product */
+static void multiply(struct operand a, struct operand b, size_t height, size_t depth, size_t width,
+                     float keep, float *product)
+{
+    cblas_sgemm(CblasRowMajor, a.transposed ? CblasTrans : CblasNoTrans,
+                b.transposed ? CblasTrans : CblasNoTrans, (int)height, (int)width, (int)depth, 1,
+                a.values, (int)a.stride, b.values, (int)b.stride, keep, product, (int)width);
+}
+
+/* As [inputs, rows]. */
+static struct operand layer_input(const struct net *net, size_t index, const float *features,
+                                  size_t rows)
+{
+    if (index == 0)
+        return (struct operand){features, net->inputs, true};
+    return (struct operand){net->layers[index - 1].outputs, rows, false};
+}
+
+static struct operand layer_weights(const struct net_layer *layer, const float *parameters)
+{
+    return (struct operand){parameters + layer->weights, layer->inputs, false};
+}
+
+/* Starting the product from the biases saves both clearing it and adding them. */
+VECTORISED static void spread_biases(const float *restrict biases, size_t units, size_t rows,
+                                     float *restrict outputs)
+{
+    for (size_t unit = 0; unit < units; unit++)
+        for (size_t row = 0; row < rows; row++)
+            outputs[unit * rows + row] = biases[unit];
+}
+
+/* With a seed this is training: slopes are kept, and dropout applies. */
+static struct outputs forward(struct net *net, const float *parameters, const float *features,
+                              size_t rows, const uint64_t *seed)
+{
+    for (size_t i = 0; i < net->layer_count; i++) {
+        const struct net_layer *layer = &net->layers[i];
+        size_t count = layer->units * rows;
+        spread_biases(parameters + layer->biases, layer->units, rows, layer->outputs);
+        multiply(layer_weights(layer, parameters), layer_input(net, i, features, rows),
+                 layer->units, layer->inputs, rows, 1, layer->outputs);
+        activation_apply(layer->activation, layer->outputs, seed ? layer->slopes : NULL, count);
+        if (seed && layer->dropout > 0)
+            random_dropout(layer->outputs, layer->slopes, count, layer->dropout, *seed, i);
+    }
+    return (struct outputs){net->layers[net->layer_count - 1].outputs, net->outputs, rows};
+}
+
+struct outputs net_forward(struct net *net, const float *parameters, const float *features,
+                           size_t rows)
+{
+    uint64_t mode = denormals_flush();
+    struct outputs outputs = forward(net, parameters, features, rows, NULL);
+    denormals_restore(mode);
+    return outputs;
+}
+
+double net_loss(struct net *net, const struct outputs *outputs, const float *targets)
+{
+    uint64_t mode = denormals_flush();
+    double loss = loss_compute(net->loss, outputs, targets, net->deltas[0], net->scratch);
+    denormals_restore(mode);
+    return loss;
+}
+
+/* Takes the deltas back through the activation, and adds up each unit's as its bias's gradient.
+ * The order of the sum is spelt out, so that it is the same for every width of vector. */
+VECTORISED static void apply_slopes(float *restrict delta, const float *restrict slope,
+                                    size_t units, size_t rows, float *restrict sums)
+{
+    size_t whole = rows - rows % SUM_LANES;
+    for (size_t unit = 0; unit < units; unit++, delta += rows, slope += rows) {
+        float lanes[SUM_LANES] = {0};
+        for (size_t row = 0; row < whole; row += SUM_LANES) {
+#pragma GCC unroll 1
+            for (size_t lane = 0; lane < SUM_LANES; lane++)
+                lanes[lane] += delta[row + lane] *= slope[row + lane];
+        }
+        float sum = 0;
+        for (size_t row = whole; row < rows; row++)
+            sum += delta[row] *= slope[row];
+        for (size_t lane = 0; lane < SUM_LANES; lane += 4)
+            sum += (lanes[lane] + lanes[lane + 1]) + (lanes[lane + 2] + lanes[lane + 3]);
+        sums[unit] = sum;
+    }
+}
+
+static void weight_gradient(const struct net_layer *layer, struct operand input, const float *delta,
+                            size_t rows, float *gradient, const struct net_listener *listener)
+{
+    size_t blocks = layer->units * layer->inputs / BLOCK_ELEMENTS_MIN;
+    blocks = MIN_OF(blocks, layer->units / BLOCK_UNITS_MIN);
+    blocks = MAX_OF(MIN_OF(blocks, BLOCKS_MAX), 1);
+
+    size_t end = layer->units;
+    for (size_t block = blocks; block-- > 0;) {
+        size_t first = layer->units * block / blocks / BLOCK_UNITS_MULTIPLE * BLOCK_UNITS_MULTIPLE;
+        size_t offset = layer->weights + first * layer->inputs;
+        multiply((struct operand){delta + first * rows, rows, false}, transpose(input), end - first,
+                 rows, layer->inputs, 0, gradient + offset);
+        if (listener && offset > 0)
+            listener->final_from(listener->context, offset);
+        end = first;
+    }
+}
+
+double net_gradient(struct net *net, const float *parameters, const struct net_batch *batch,
+                    uint64_t seed, float *gradient, const struct net_listener *listener)
+{
+    uint64_t mode = denormals_flush();
+    size_t rows = batch->rows;
+    struct outputs outputs = forward(net, parameters, batch->features, rows, &seed);
+    size_t last = net->layer_count - 1;
+    double loss =
+        loss_compute(net->loss, &outputs, batch->targets, net->deltas[last % 2], net->scratch);
+
+    for (size_t i = net->layer_count; i-- > 0;) {
+        const struct net_layer *layer = &net->layers[i];
+        float *delta = net->deltas[i % 2];
+        apply_slopes(delta, layer->slopes, layer->units, rows, gradient + layer->biases);
+        weight_gradient(layer, layer_input(net, i, batch->features, rows), delta, rows, gradient,
+                        listener);
+        if (i > 0)
+            multiply(transpose(layer_weights(layer, parameters)),
+                     (struct operand){delta, rows, false}, layer->inputs, layer->units, rows, 0,
+                     net->deltas[(i - 1) % 2]);
+    }
+    denormals_restore(mode);
+    return loss;
+}

@@ -1,0 +1,71 @@
+/* A dense net. It owns only its working memory: the parameters are the caller's flat array, holding
+ * each layer's weights [units, inputs] and then its biases. A result depends on the arguments
+ * alone, never on addresses or on earlier calls, and only net_new allocates. */
+#ifndef PSD_NN_NET_H
+#define PSD_NN_NET_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "common/base/error.h"
+#include "common/config/config.h"
+#include "worker/nn/loss.h"
+
+struct net_layer {
+    size_t inputs, units;
+    enum activation activation;
+    double dropout;
+    size_t weights, biases; /* Offsets in the parameters. */
+    float *outputs, *slopes;
+};
+
+struct net {
+    struct net_layer *layers;
+    size_t layer_count;
+    size_t inputs, outputs; /* The widths of a row going in and coming out. */
+    size_t parameter_count;
+    enum loss loss;
+    size_t rows_max;
+    float *deltas[2], *scratch;
+};
+
+struct net_shape {
+    size_t inputs;
+    const struct layer_config *layers; /* At least one, and none with 0 units. */
+    size_t layer_count;
+    enum loss loss;
+};
+
+struct net_batch {
+    const float *features; /* Row by row. */
+    const float *targets;  /* As loss_compute takes them. */
+    size_t rows;           /* From 1 to rows_max. */
+};
+
+/* Told, with falling offsets, that the gradient is final from `offset` to its end. */
+struct net_listener {
+    void (*final_from)(void *context, size_t offset);
+    void *context;
+};
+
+/* Makes a net for batches of up to `rows_max` rows. The caller owns *out. */
+enum status net_new(const struct net_shape *shape, size_t rows_max, struct net **out,
+                    struct error *err);
+void net_free(struct net *net);
+
+/* Draws first values, distributed as those of PyTorch's nn.Linear. */
+void net_seed(const struct net *net, uint64_t seed, float *parameters);
+
+/* Runs the net without dropout. The outputs last until the net is next run. */
+struct outputs net_forward(struct net *net, const float *parameters, const float *features,
+                           size_t rows);
+
+/* The mean loss of what net_forward returned. */
+double net_loss(struct net *net, const struct outputs *outputs, const float *targets);
+
+/* Sets all of `gradient` and returns the mean loss. `seed` decides the dropout. The listener may
+ * be NULL, and is not told of offset 0: the return says that. */
+double net_gradient(struct net *net, const float *parameters, const struct net_batch *batch,
+                    uint64_t seed, float *gradient, const struct net_listener *listener);
+
+#endif
