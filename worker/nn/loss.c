@@ -14,7 +14,7 @@ static double squared_error(const struct outputs *outputs, const float *targets,
     double total = 0;
     for (size_t unit = 0; unit < units; unit++) {
         for (size_t row = 0; row < rows; row++) {
-            float error = outputs->values[unit * rows + row] - targets[row * units + unit];
+            float error = outputs_at(outputs, row, unit) - targets[row * units + unit];
             delta[unit * rows + row] = error * scale;
             total += (double)error * error;
         }
@@ -108,14 +108,13 @@ double loss_compute(enum loss loss, const struct outputs *outputs, const float *
     return squared_error(outputs, targets, delta);
 }
 
-size_t outputs_class(const struct outputs *outputs, size_t row)
+size_t outputs_class(enum loss loss, const struct outputs *outputs, size_t row)
 {
-    const float *logits = outputs->values + row;
-    if (outputs->units == 1)
-        return *logits > 0;
+    if (loss == LOSS_BINARY_CROSS_ENTROPY)
+        return outputs_at(outputs, row, 0) > 0;
     size_t best = 0;
     for (size_t unit = 1; unit < outputs->units; unit++)
-        if (logits[unit * outputs->rows] > logits[best * outputs->rows])
+        if (outputs_at(outputs, row, unit) > outputs_at(outputs, row, best))
             best = unit;
     return best;
 }
@@ -126,7 +125,7 @@ void outputs_probabilities(enum loss loss, const struct outputs *outputs, size_t
     size_t units = outputs->units;
     float greatest = -INFINITY;
     for (size_t unit = 0; unit < units; unit++) {
-        probabilities[unit] = outputs->values[unit * outputs->rows + row];
+        probabilities[unit] = outputs_at(outputs, row, unit);
         greatest = MAX_OF(greatest, probabilities[unit]);
     }
     if (loss == LOSS_BINARY_CROSS_ENTROPY) {

@@ -6,11 +6,16 @@
 
 #include "common/config/config.h"
 
-/* A net's last layer for a batch. Unit u of row r is values[u * rows + r]. */
+/* A net's last layer for a batch, unit by unit. */
 struct outputs {
     const float *values;
     size_t units, rows;
 };
+
+static inline float outputs_at(const struct outputs *outputs, size_t row, size_t unit)
+{
+    return outputs->values[unit * outputs->rows + row];
+}
 
 /* Returns the mean loss and stores its derivative in `delta`, laid out like the outputs.
  * `targets` holds a class number a row for cross_entropy, else `units` numbers a row, row by row.
@@ -18,8 +23,8 @@ struct outputs {
 double loss_compute(enum loss loss, const struct outputs *outputs, const float *targets,
                     float *delta, float *scratch);
 
-/* The likeliest class: the first greatest unit or, for a single logit, whether it is positive. */
-size_t outputs_class(const struct outputs *outputs, size_t row);
+/* The likeliest class: the first greatest unit or, for one binary logit, whether it is positive. */
+size_t outputs_class(enum loss loss, const struct outputs *outputs, size_t row);
 
 /* Stores one row's probabilities: a softmax, or a sigmoid of each unit for binary_cross_entropy. */
 void outputs_probabilities(enum loss loss, const struct outputs *outputs, size_t row,

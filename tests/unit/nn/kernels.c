@@ -53,10 +53,10 @@ Test(kernels, outputs_give_classes_and_probabilities)
 {
     const float logits[] = {1000, -1, 1000, logf(3) - 1};
     struct outputs pairs = {logits, 2, 2}, singles = {logits, 1, 4};
-    cr_expect_eq(outputs_class(&pairs, 0), 0);
-    cr_expect_eq(outputs_class(&pairs, 1), 1);
-    cr_expect_eq(outputs_class(&singles, 0), 1);
-    cr_expect_eq(outputs_class(&singles, 1), 0);
+    cr_expect_eq(outputs_class(LOSS_CROSS_ENTROPY, &pairs, 0), 0);
+    cr_expect_eq(outputs_class(LOSS_CROSS_ENTROPY, &pairs, 1), 1);
+    cr_expect_eq(outputs_class(LOSS_BINARY_CROSS_ENTROPY, &singles, 0), 1);
+    cr_expect_eq(outputs_class(LOSS_BINARY_CROSS_ENTROPY, &singles, 1), 0);
 
     float probabilities[2];
     outputs_probabilities(LOSS_CROSS_ENTROPY, &pairs, 0, probabilities);

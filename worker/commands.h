@@ -1,0 +1,18 @@
+/* psd-worker's commands. */
+#ifndef PSD_WORKER_COMMANDS_H
+#define PSD_WORKER_COMMANDS_H
+
+#include "common/cli/options.h"
+#include "worker/report.h"
+
+/* Ends the report itself, with any error, and returns the exit status. */
+enum status train_run(const struct config_source *source, int task, struct report *report);
+
+/* `labels` is NULL for a table. */
+enum status eval_run(const char *model_path, const char *features, const char *labels, bool json,
+                     struct error *err);
+
+enum status predict_run(const char *model_path, const char *data, const struct words *keep,
+                        struct error *err);
+
+#endif

@@ -1,0 +1,45 @@
+#include "worker/offline.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "common/base/log.h"
+#include "worker/score.h"
+
+enum status offline_init(struct offline *offline, const char *model_path,
+                         struct stream_options options, struct error *err)
+{
+    offline->stream = NULL;
+    options.batch_rows = SCORE_BLOCK_ROWS;
+    enum status status = saved_model_read(&offline->model, model_path, options.batch_rows, err);
+    if (status != STATUS_OK)
+        return status;
+    return stream_open(offline->model.schema, &options, &offline->stream, err);
+}
+
+void offline_fini(struct offline *offline)
+{
+    stream_free(offline->stream);
+    saved_model_fini(&offline->model);
+}
+
+void offline_warn(const struct offline *offline, const char *fate)
+{
+    struct stream_counts counts = stream_counts(offline->stream);
+    if (counts.unusable_rows > 0)
+        log_line(LEVEL_WARNING, "rows with a missing value, %s: %" PRId64, fate,
+                 counts.unusable_rows);
+    if (counts.unknown_categories > 0)
+        log_line(LEVEL_WARNING,
+                 "cells with a category that training never saw, read as missing: %" PRId64,
+                 counts.unknown_categories);
+}
+
+enum status offline_flush(struct error *err)
+{
+    if (fflush(stdout) != 0 || ferror(stdout))
+        return error_set(err, STATUS_FAILED, "write standard output: %s", strerror(errno));
+    return STATUS_OK;
+}

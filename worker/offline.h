@@ -1,0 +1,24 @@
+/* What eval and predict share: a saved model, a stream of rows under its schema, and the output. */
+#ifndef PSD_WORKER_OFFLINE_H
+#define PSD_WORKER_OFFLINE_H
+
+#include "worker/data/stream.h"
+#include "worker/saved_model.h"
+
+struct offline {
+    struct saved_model model;
+    struct stream *stream;
+};
+
+/* Chooses options.batch_rows itself. Call offline_fini whatever the result. */
+enum status offline_init(struct offline *offline, const char *model_path,
+                         struct stream_options options, struct error *err);
+void offline_fini(struct offline *offline);
+
+/* Warns of gaps and unknown categories. `fate` is what became of a row with a gap. */
+void offline_warn(const struct offline *offline, const char *fate);
+
+/* Flushes standard output, and fails if any write to it has. */
+enum status offline_flush(struct error *err);
+
+#endif

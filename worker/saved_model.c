@@ -1,0 +1,149 @@
+#include "worker/saved_model.h"
+
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/store/safetensors.h"
+#include "worker/weights.h"
+
+char *saved_model_describe(const struct net *net)
+{
+    json_t *layers = json_array();
+    int failed = 0;
+    for (size_t i = 0; i < net->layer_count; i++)
+        failed |= json_array_append_new(
+            layers, json_pack("{sIss}", "units", (json_int_t)net->layers[i].units, "activation",
+                              activation_names[net->layers[i].activation]));
+    json_t *description =
+        json_pack("{sisIssso}", "version", SAVED_MODEL_VERSION, "inputs", (json_int_t)net->inputs,
+                  "loss", loss_names[net->loss], "layers", layers);
+    char *text = failed ? NULL : json_dumps(description, JSON_COMPACT);
+    json_decref(description);
+    return text;
+}
+
+/* -1 if it is not there. */
+static int find_name(const char *const *names, const char *name)
+{
+    for (int i = 0; names[i]; i++)
+        if (strcmp(names[i], name) == 0)
+            return i;
+    return -1;
+}
+
+/* A width is checked against the file's size before anything is allocated for it. */
+static bool width_is_possible(json_int_t width, const struct safetensors *file)
+{
+    return width > 0 && width <= INT_MAX && (uint64_t)width <= file->size;
+}
+
+static enum status parse_layer(json_t *json, size_t index, const struct safetensors *file,
+                               struct layer_config *layer, struct error *err)
+{
+    json_int_t units;
+    const char *name;
+    if (json_unpack(json, "{sIss}", "units", &units, "activation", &name) != 0 ||
+        !width_is_possible(units, file))
+        return error_set(err, STATUS_INVALID, "layer %zu lacks valid units or an activation",
+                         index);
+    int activation = find_name(activation_names, name);
+    if (activation < 0)
+        return error_set(err, STATUS_INVALID, "layer %zu has the unknown activation \"%.40s\"",
+                         index, name);
+    *layer = (struct layer_config){.units = (int)units, .activation = (enum activation)activation};
+    return STATUS_OK;
+}
+
+static enum status parse_net(json_t *json, const struct safetensors *file, size_t rows_max,
+                             struct net **out, struct error *err)
+{
+    json_int_t version, inputs;
+    if (json_unpack(json, "{sI}", "version", &version) != 0)
+        return error_set(err, STATUS_INVALID, "expected a JSON object with a version");
+    if (version != SAVED_MODEL_VERSION)
+        return error_set(err, STATUS_INVALID,
+                         "has version %" JSON_INTEGER_FORMAT "; this psd-worker reads version %d",
+                         version, SAVED_MODEL_VERSION);
+    const char *loss_name;
+    json_t *list;
+    if (json_unpack(json, "{sIssso}", "inputs", &inputs, "loss", &loss_name, "layers", &list) !=
+            0 ||
+        !width_is_possible(inputs, file) || json_array_size(list) == 0 ||
+        json_array_size(list) > SAFETENSORS_TENSORS_MAX)
+        return error_set(err, STATUS_INVALID, "lacks valid inputs, a loss or layers");
+    int loss = find_name(loss_names, loss_name);
+    if (loss < 0)
+        return error_set(err, STATUS_INVALID, "has the unknown loss \"%.40s\"", loss_name);
+
+    size_t count = json_array_size(list);
+    struct layer_config *layers = calloc(count, sizeof *layers);
+    if (!layers)
+        return error_no_memory(err);
+    enum status status = STATUS_OK;
+    for (size_t i = 0; status == STATUS_OK && i < count; i++)
+        status = parse_layer(json_array_get(list, i), i, file, &layers[i], err);
+    struct net_shape shape = {(size_t)inputs, layers, count, (enum loss)loss};
+    if (status == STATUS_OK)
+        status = net_new(&shape, rows_max, out, err);
+    free(layers);
+    return status;
+}
+
+static enum status read_metadata(struct saved_model *model, const struct safetensors *file,
+                                 size_t rows_max, struct error *err)
+{
+    const char *net_text = safetensors_metadata(file, SAVED_MODEL_NET_KEY);
+    const char *schema_text = safetensors_metadata(file, SAVED_MODEL_SCHEMA_KEY);
+    if (!net_text || !schema_text)
+        return error_set(err, STATUS_INVALID,
+                         "has no \"%s\" in its metadata, so its layers and columns are unknown; "
+                         "expected the train.output of a job that psd-worker trained",
+                         net_text ? SAVED_MODEL_SCHEMA_KEY : SAVED_MODEL_NET_KEY);
+    json_t *json = json_loads(net_text, JSON_REJECT_DUPLICATES, NULL);
+    enum status status = parse_net(json, file, rows_max, &model->net, err);
+    json_decref(json);
+    if (status != STATUS_OK) {
+        error_prefix(err, SAVED_MODEL_NET_KEY);
+        return status;
+    }
+    status = schema_from_json(schema_text, &model->schema, err);
+    if (status != STATUS_OK) {
+        error_prefix(err, SAVED_MODEL_SCHEMA_KEY);
+        return status;
+    }
+    const struct schema *schema = model->schema;
+    if (schema->input_width != model->net->inputs || schema->output_width != model->net->outputs ||
+        schema->loss != model->net->loss)
+        return error_set(err, STATUS_INVALID,
+                         SAVED_MODEL_NET_KEY " and " SAVED_MODEL_SCHEMA_KEY
+                                             " disagree on the inputs, the outputs or the loss");
+    return STATUS_OK;
+}
+
+enum status saved_model_read(struct saved_model *model, const char *path, size_t rows_max,
+                             struct error *err)
+{
+    *model = (struct saved_model){0};
+    struct safetensors *file;
+    enum status status = safetensors_open(path, &file, err);
+    if (status != STATUS_OK)
+        return status;
+    status = read_metadata(model, file, rows_max, err);
+    if (status == STATUS_OK) {
+        model->parameters = calloc(model->net->parameter_count, sizeof(float));
+        status = model->parameters ? weights_read(model->net, file, model->parameters, err)
+                                   : error_no_memory(err);
+    }
+    if (status != STATUS_OK)
+        error_prefix(err, "%s", path);
+    safetensors_free(file);
+    return status;
+}
+
+void saved_model_fini(struct saved_model *model)
+{
+    net_free(model->net);
+    free(model->parameters);
+    schema_free(model->schema);
+}

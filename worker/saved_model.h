@@ -1,0 +1,30 @@
+/* What psd-worker keeps in a model file's metadata, so that the file alone serves eval and predict:
+ *
+ *     psd.net     {"version": 1, "inputs": 4, "loss": "cross_entropy",
+ *                  "layers": [{"units": 16, "activation": "relu"}, ...]}
+ *     psd.schema  the data's schema */
+#ifndef PSD_WORKER_SAVED_MODEL_H
+#define PSD_WORKER_SAVED_MODEL_H
+
+#include "worker/data/schema.h"
+#include "worker/nn/net.h"
+
+#define SAVED_MODEL_VERSION 1
+#define SAVED_MODEL_NET_KEY "psd.net"
+#define SAVED_MODEL_SCHEMA_KEY "psd.schema"
+
+struct saved_model {
+    struct net *net;
+    float *parameters;
+    struct schema *schema;
+};
+
+/* The text for SAVED_MODEL_NET_KEY, which the caller frees. NULL when out of memory. */
+char *saved_model_describe(const struct net *net);
+
+/* Reads a model for batches of up to `rows_max` rows. Call saved_model_fini whatever the result. */
+enum status saved_model_read(struct saved_model *model, const char *path, size_t rows_max,
+                             struct error *err);
+void saved_model_fini(struct saved_model *model);
+
+#endif

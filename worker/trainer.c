@@ -1,0 +1,107 @@
+#include "worker/trainer.h"
+
+#include <assert.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/base/util.h"
+#include "worker/score.h"
+
+/* No slot is larger than a batch or than the set. Memory that smaller slots leave untouched costs
+ * nothing. */
+static size_t slot_rows_max(const struct config *config, const struct data *data)
+{
+    psd_rows rows = data_rows(data, DATA_TRAIN);
+    int64_t largest = rows.parts ? 0 : rows.count;
+    for (int task = 0; rows.parts && task < config->cluster.workers; task++)
+        largest = MAX_OF(largest, rows.parts[task]);
+    return (size_t)MIN_OF(largest, config->train.batch_size);
+}
+
+enum status trainer_init(struct trainer *trainer, const struct config *config,
+                         const struct data *data, struct error *err)
+{
+    *trainer = (struct trainer){.data = data};
+    const struct schema *schema = data_schema(data);
+    size_t count = config->model.layer_count;
+    struct layer_config *layers = calloc(count, sizeof *layers);
+    if (!layers)
+        return error_no_memory(err);
+    memcpy(layers, config->model.layers, count * sizeof *layers);
+    layers[count - 1].units = (int)schema->output_width;
+
+    struct net_shape shape = {schema->input_width, layers, count, config->model.loss};
+    size_t rows = slot_rows_max(config, data);
+    rows = MAX_OF(rows, SCORE_BLOCK_ROWS);
+    enum status status = net_new(&shape, rows, &trainer->net, err);
+    free(layers);
+    if (status != STATUS_OK)
+        return status;
+
+    trainer->features = calloc(rows, schema->input_width * sizeof(float));
+    trainer->targets = calloc(rows, schema->target_width * sizeof(float));
+    trainer->held_rows = calloc(rows, sizeof *trainer->held_rows);
+    if (!trainer->features || !trainer->targets || !trainer->held_rows)
+        return error_no_memory(err);
+    return STATUS_OK;
+}
+
+void trainer_fini(struct trainer *trainer)
+{
+    net_free(trainer->net);
+    free(trainer->features);
+    free(trainer->targets);
+    free(trainer->held_rows);
+}
+
+static void hold_rows(struct trainer *trainer, const psd_slot *slot)
+{
+    size_t count = slot->row_count, size = count * sizeof *slot->rows;
+    assert(count <= trainer->net->rows_max);
+    if (count == trainer->held_count && memcmp(slot->rows, trainer->held_rows, size) == 0)
+        return;
+    data_gather(trainer->data, DATA_TRAIN, slot->rows, count, trainer->features, trainer->targets);
+    memcpy(trainer->held_rows, slot->rows, size);
+    trainer->held_count = count;
+}
+
+/* Whatever makes this fail also fails the psd_push that follows. */
+static void send_early(void *handle, size_t offset)
+{
+    psd_push_from(handle, offset);
+}
+
+static psd_status train_slot(struct trainer *trainer, psd *handle, const psd_slot *slot)
+{
+    hold_rows(trainer, slot);
+    struct net_batch batch = {trainer->features, trainer->targets, slot->row_count};
+    struct net_listener listener = {send_early, handle};
+    double loss =
+        net_gradient(trainer->net, slot->values, &batch, slot->seed, slot->gradient, &listener);
+    return psd_push(handle, loss, 0);
+}
+
+static psd_status evaluate_slot(struct trainer *trainer, psd *handle, const psd_slot *slot)
+{
+    enum data_set set = slot->work == PSD_VALIDATE ? DATA_VALIDATION : DATA_TEST;
+    struct score score = {0};
+    trainer->held_count = 0;
+    for (size_t first = 0; first < slot->row_count; first += SCORE_BLOCK_ROWS) {
+        struct net_batch block = {trainer->features, trainer->targets,
+                                  MIN_OF(slot->row_count - first, SCORE_BLOCK_ROWS)};
+        data_gather(trainer->data, set, slot->rows + first, block.rows, trainer->features,
+                    trainer->targets);
+        score_add(&score, trainer->net, slot->values, data_schema(trainer->data), &block);
+    }
+    return psd_push(handle, score.loss / (double)score.rows, score.metric / (double)score.rows);
+}
+
+psd_status trainer_answer(struct trainer *trainer, psd *handle, const psd_slot *slot)
+{
+    psd_status status = slot->work == PSD_TRAIN ? train_slot(trainer, handle, slot)
+                                                : evaluate_slot(trainer, handle, slot);
+    const psd_slot *likely = status == PSD_OK ? psd_forecast(handle) : NULL;
+    if (likely)
+        hold_rows(trainer, likely);
+    return status;
+}

@@ -1,0 +1,26 @@
+/* Answers slots: gathers their rows and runs the net on them. Nothing allocates after trainer_init.
+ */
+#ifndef PSD_WORKER_TRAINER_H
+#define PSD_WORKER_TRAINER_H
+
+#include "common/client/psd.h"
+#include "worker/data/data.h"
+#include "worker/nn/net.h"
+
+struct trainer {
+    const struct data *data;
+    struct net *net;
+    float *features, *targets;
+    int64_t *held_rows; /* The training rows that `features` and `targets` hold. */
+    size_t held_count;
+};
+
+/* `data` is finished, and must outlive the trainer. Call trainer_fini whatever the result. */
+enum status trainer_init(struct trainer *trainer, const struct config *config,
+                         const struct data *data, struct error *err);
+void trainer_fini(struct trainer *trainer);
+
+/* Computes the slot, pushes it, and gathers the rows likely to come next while psd updates. */
+psd_status trainer_answer(struct trainer *trainer, psd *handle, const psd_slot *slot);
+
+#endif
