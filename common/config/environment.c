@@ -1,0 +1,206 @@
+/* What a scheduler says through the environment: TF_CONFIG and the rank variables. */
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/base/util.h"
+#include "common/config/reader.h"
+#include "common/config/scalar.h"
+
+static const struct origin tf_origin = {.name = "TF_CONFIG"};
+
+const char *environment_get(const char *name)
+{
+    const char *value = getenv(name);
+    return value && *value ? value : NULL;
+}
+
+/* Leaves *out NULL if the variable is not set. */
+static enum status tf_load(json_t **out, struct error *err)
+{
+    const char *text = environment_get(tf_origin.name);
+    json_error_t problem;
+    *out = text ? json_loads(text, JSON_REJECT_DUPLICATES, &problem) : NULL;
+    if (text && !*out)
+        return origin_error(tf_origin, err, "%s at character %d; expected JSON", problem.text,
+                            problem.position);
+    const json_t *cluster = json_object_get(*out, "cluster");
+    if (text && (!json_is_object(*out) || (cluster && !json_is_object(cluster))))
+        return origin_error(tf_origin, err, "expected {\"cluster\": {...}, \"task\": {...}}");
+    return STATUS_OK;
+}
+
+static const json_t *tf_role(const json_t *tf, const char *role)
+{
+    return json_object_get(json_object_get(tf, "cluster"), role);
+}
+
+static size_t tf_chiefs(const json_t *tf)
+{
+    return json_array_size(tf_role(tf, "chief")) + json_array_size(tf_role(tf, "master"));
+}
+
+/* Makes the addresses of `roles`, one after another, the list at `path`, if there are any. */
+static enum status tf_replace(struct document *document, const json_t *tf, const char *const *roles,
+                              const char *path, struct error *err)
+{
+    struct node *list = document_node(document, NODE_LIST, tf_origin);
+    if (!list)
+        return error_no_memory(err);
+    for (; *roles; roles++) {
+        const json_t *addresses = tf_role(tf, *roles);
+        bool is_valid = !addresses || json_is_array(addresses);
+        for (size_t i = 0; i < json_array_size(addresses); i++) {
+            const char *text = json_string_value(json_array_get(addresses, i));
+            if (!(is_valid = text && list->count < DOCUMENT_MEMBERS_MAX))
+                break;
+            struct node *item = document_node(document, NODE_TEXT, tf_origin);
+            if (!item || !(item->text = document_copy(document, text, strlen(text))))
+                return error_no_memory(err);
+            node_append(list, item);
+        }
+        if (!is_valid)
+            return origin_error(tf_origin, err, "cluster.%s must list at most %d \"HOST:PORT\"",
+                                *roles, DOCUMENT_MEMBERS_MAX);
+    }
+    return list->count ? document_set(document, path, list, err) : STATUS_OK;
+}
+
+enum status environment_apply(struct document *document, struct error *err)
+{
+    static const char *const shards[] = {"ps", NULL};
+    static const char *const workers[] = {"chief", "master", "worker", NULL};
+
+    json_t *tf;
+    enum status status = tf_load(&tf, err);
+    if (status == STATUS_OK)
+        status = tf_replace(document, tf, shards, "cluster.ps", err);
+    if (status == STATUS_OK)
+        status = tf_replace(document, tf, workers, "cluster.worker", err);
+    json_decref(tf);
+    return status;
+}
+
+static enum status parse_index(const char *name, const char *text, int *out, struct error *err)
+{
+    int64_t index;
+    if (!scalar_whole(text, &index) || index < 0 || index > INT_MAX / 2)
+        return error_set(err, STATUS_INVALID, "%s is \"%.80s\"; expected a whole number from 0",
+                         name, text);
+    *out = (int)index;
+    return STATUS_OK;
+}
+
+/* Leaves *task alone if TF_CONFIG names no task. */
+static enum status tf_task(const json_t *tf, enum role role, int *task, struct error *err)
+{
+    enum { PS, WORKER, CHIEF, MASTER, EVALUATOR };
+    static const char *const types[] = {"ps", "worker", "chief", "master", "evaluator", NULL};
+
+    const json_t *own = json_object_get(tf, "task"), *index = json_object_get(own, "index");
+    if (!own || (json_is_object(own) && json_object_size(own) == 0))
+        return STATUS_OK;
+    const char *name = json_string_value(json_object_get(own, "type"));
+    int type = name ? scalar_word(name, types) : -1;
+    if (type < 0)
+        return origin_error(tf_origin, err,
+                            "task.type must be ps, worker, chief, master or evaluator");
+    if (type == EVALUATOR) {
+        *task = TASK_EVALUATOR;
+        return STATUS_OK;
+    }
+    if ((type == PS) != (role == ROLE_SHARD))
+        return origin_error(tf_origin, err, "task.type is %s; run %s here, or give --task", name,
+                            type == PS ? "psd" : "a worker");
+
+    char text[SCALAR_TEXT_MAX] = "0"; /* A lone chief often has no index. */
+    if (json_is_number(index))
+        scalar_format(json_number_value(index), text);
+    else if (index)
+        snprintf(text, sizeof text, "%s", json_is_string(index) ? json_string_value(index) : "");
+    enum status status = parse_index("TF_CONFIG: task.index", text, task, err);
+    if (status == STATUS_OK && type == WORKER)
+        *task += (int)tf_chiefs(tf);
+    return status;
+}
+
+/* Leaves *task alone if no launcher gives a rank. */
+static enum status rank_task(const struct config *config, enum role role, int *task,
+                             const char **origin, struct error *err)
+{
+    static const struct {
+        const char *rank, *size;
+    } launchers[] = {
+        {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
+        {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS"},
+    };
+    int shards = config->cluster.shards;
+
+    for (size_t i = 0; i < COUNT_OF(launchers); i++) {
+        const char *rank = environment_get(launchers[i].rank);
+        const char *size_text = environment_get(launchers[i].size);
+        /* sbatch gives the batch script itself rank 0, but no step and so no size. */
+        if (!rank || (!size_text && strcmp(rank, "0") == 0))
+            continue;
+        *origin = launchers[i].rank;
+        enum status status = parse_index(*origin, rank, task, err);
+        int64_t size;
+        if (status != STATUS_OK || role == ROLE_SHARD || !size_text ||
+            !scalar_whole(size_text, &size) || size != shards + config->cluster.workers)
+            return status;
+        /* One launch holds the whole cluster, the shards first. */
+        if (*task < shards)
+            return error_set(err, STATUS_REFUSED,
+                             "%s is %d, a shard's rank when shards and workers start together; "
+                             "put psd before the workers",
+                             *origin, *task);
+        *task -= shards;
+        break;
+    }
+    return STATUS_OK;
+}
+
+static enum status environment_task(const struct config *config, enum role role, int *task,
+                                    const char **origin, struct error *err)
+{
+    const char *own = environment_get("PSD_TASK");
+    if (own) {
+        *origin = "PSD_TASK";
+        return parse_index(*origin, own, task, err);
+    }
+    json_t *tf;
+    enum status status = tf_load(&tf, err);
+    if (status == STATUS_OK)
+        status = tf_task(tf, role, task, err);
+    json_decref(tf);
+    if (status != STATUS_OK || *task != TASK_UNSET) {
+        *origin = tf_origin.name;
+        return status;
+    }
+    return rank_task(config, role, task, origin, err);
+}
+
+enum status config_task(const struct config *config, enum role role, int given, int *task,
+                        const char **origin, struct error *err)
+{
+    const char *from = NULL;
+    int index = given;
+    enum status status =
+        given == TASK_UNSET ? environment_task(config, role, &index, &from, err) : STATUS_OK;
+    if (status != STATUS_OK)
+        return status;
+    if (index == TASK_UNSET)
+        index = 0;
+
+    int count = role == ROLE_SHARD ? config->cluster.shards : config->cluster.workers;
+    if (index >= count || (index < 0 && !from))
+        return error_set(err, STATUS_REFUSED,
+                         "task %d%s%s is out of range: the job has %d %s%s, numbered from 0", index,
+                         from ? " from " : "", from ? from : "", count,
+                         role == ROLE_SHARD ? "shard" : "worker", count == 1 ? "" : "s");
+    *task = index;
+    if (origin)
+        *origin = from;
+    return STATUS_OK;
+}

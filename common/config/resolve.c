@@ -1,0 +1,190 @@
+/* What no key can settle alone: defaults that depend on other keys, and the rules between keys. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/base/util.h"
+#include "common/config/reader.h"
+#include "common/config/scalar.h"
+
+/* Blames the key at `path`, or else the section that lacks it. */
+#define refuse(reader, path, ...) \
+    origin_error(node_nearest((reader)->root, path)->origin, (reader)->err, __VA_ARGS__)
+
+static bool is_given(const struct reader *reader, const char *path)
+{
+    return node_find(reader->root, path);
+}
+
+static enum status resolve_job(struct reader *reader)
+{
+    struct config *config = reader->config;
+    if (!config->job) {
+        const char *name = strrchr(config->path, '/') + 1, *dot = strrchr(name, '.');
+        config->job = strndup(name, dot && dot != name ? (size_t)(dot - name) : strlen(name));
+        if (!config->job)
+            return error_no_memory(reader->err);
+    }
+    if (strlen(config->job) > CONFIG_JOB_MAX || !scalar_is_printable(config->job))
+        return refuse(reader, "job", "set job to a name of at most %d bytes of printable UTF-8",
+                      CONFIG_JOB_MAX);
+    return STATUS_OK;
+}
+
+static enum status resolve_addresses(struct reader *reader)
+{
+    struct config *config = reader->config;
+    if (config->security.key_file && config->security.insecure)
+        return refuse(reader, "security.insecure",
+                      "security has both key_file and insecure: true; keep one");
+    for (int i = 0; i < config->cluster.shards; i++) {
+        if (config->cluster.ps[i].port != 0 || config->cluster.address_dir || !reader->run_dir)
+            continue;
+        if (!(config->cluster.address_dir = strdup(reader->run_dir)))
+            return error_no_memory(reader->err);
+    }
+    return STATUS_OK;
+}
+
+static enum status resolve_replicas(struct reader *reader)
+{
+    static const char *const path = "sync.replicas_to_aggregate";
+
+    struct config *config = reader->config;
+    const struct node *node = node_find(reader->root, path);
+    int64_t replicas;
+    if (!node || !scalar_whole(node->text, &replicas))
+        return STATUS_OK;
+    if (is_given(reader, "sync.slots") || is_given(reader, "sync.backup_workers"))
+        return refuse(reader, path, "%s sets both slots and backup_workers; give it or them", path);
+    if (config->sync.async)
+        return refuse(reader, path, "%s applies only with sync.mode sync; remove it", path);
+    config->sync.slots = MAX_OF((int)replicas, config->cluster.workers);
+    config->sync.backup_workers = config->sync.slots - (int)replicas;
+    return STATUS_OK;
+}
+
+static enum status resolve_sync(struct reader *reader)
+{
+    struct config *config = reader->config;
+    int workers = config->cluster.workers, backups = config->sync.backup_workers;
+    if (!config->sync.slots)
+        config->sync.slots = workers;
+    if (!config->sync.min_workers)
+        config->sync.min_workers = workers;
+    if (config->sync.async && !is_given(reader, "sync.max_staleness"))
+        config->sync.max_staleness = workers;
+
+    if (config->sync.min_workers > workers)
+        return refuse(reader, "sync.min_workers",
+                      "sync.min_workers is %d; expected at most cluster.worker, which is %d",
+                      config->sync.min_workers, workers);
+    if (backups > 0 && config->sync.async)
+        return refuse(reader, "sync.backup_workers",
+                      "sync.backup_workers applies only with sync.mode sync; remove it");
+    if (backups >= config->sync.slots)
+        return refuse(reader, "sync.backup_workers",
+                      "sync.backup_workers is %d; expected less than sync.slots, which is %d",
+                      backups, config->sync.slots);
+    return STATUS_OK;
+}
+
+/* The schema's presets are Adam's. */
+static enum status resolve_optimizer(struct reader *reader)
+{
+    struct optimizer_config *optimizer = &reader->config->optimizer;
+    enum optimizer_kind kind = optimizer->kind;
+    if ((kind == OPTIMIZER_ADAGRAD || kind == OPTIMIZER_RMSPROP) &&
+        !is_given(reader, "optimizer.learning_rate"))
+        optimizer->learning_rate = 0.01;
+    if (kind == OPTIMIZER_ADAGRAD && !is_given(reader, "optimizer.epsilon"))
+        optimizer->epsilon = 1e-10;
+    if (kind == OPTIMIZER_ADAMW && !is_given(reader, "optimizer.weight_decay"))
+        optimizer->weight_decay = 0.01;
+    if (optimizer->nesterov && optimizer->momentum == 0)
+        return refuse(reader, "optimizer.nesterov",
+                      "optimizer.nesterov needs a momentum above 0, such as 0.9");
+    return STATUS_OK;
+}
+
+static enum status check_training(struct reader *reader)
+{
+    const struct config *config = reader->config;
+    const struct data_config *data = &config->data;
+    size_t layers = config->model.layer_count;
+    if (config->train.enabled && !config->train.epochs && !config->train.steps)
+        return refuse(reader, "train", "train has no end; add epochs or steps");
+    if (layers && config->model.loss == LOSS_CROSS_ENTROPY &&
+        config->model.layers[layers - 1].units == 1)
+        return refuse(reader, "model.loss",
+                      "cross_entropy needs a unit for each class, but the last layer has one; "
+                      "use units: auto, or binary_cross_entropy");
+    if (data->validation.features && data->validation_split > 0)
+        return refuse(reader, "data.validation_split",
+                      "data has both validation and validation_split; keep one");
+    if (config->train.patience && data->train.features && !data->validation.features &&
+        data->validation_split == 0)
+        return refuse(reader, "train.early_stopping",
+                      "train.early_stopping needs validation data; add data.validation_split: 0.1 "
+                      "or data.validation");
+    return STATUS_OK;
+}
+
+/* With {task}, slot i is worker i's, and no other worker can stand in for it. */
+static enum status check_parts(struct reader *reader)
+{
+    const struct config *config = reader->config;
+    const char *path = config->data.train.per_task        ? "data.train"
+                       : config->data.validation.per_task ? "data.validation"
+                       : config->data.test.per_task       ? "data.test"
+                                                          : NULL;
+    if (!path)
+        return STATUS_OK;
+    if (config->sync.async)
+        return refuse(reader, path, "{task} in %s needs sync.mode sync", path);
+    if (config->sync.backup_workers)
+        return refuse(reader, path, "{task} in %s needs sync.backup_workers 0", path);
+    if (config->sync.slots != config->cluster.workers)
+        return refuse(reader, path, "{task} in %s needs one slot a worker; set sync.slots to %d",
+                      path, config->cluster.workers);
+    return STATUS_OK;
+}
+
+static bool is_same_path(const char *a, const char *b)
+{
+    return a && b && strcmp(a, b) == 0;
+}
+
+static enum status check_outputs(struct reader *reader)
+{
+    const struct config *config = reader->config;
+    const struct data_config *data = &config->data;
+    const char *const inputs[] = {
+        config->path,        config->security.key_file, data->train.features,
+        data->train.labels,  data->validation.features, data->validation.labels,
+        data->test.features, data->test.labels,
+    };
+    for (size_t i = 0; i < COUNT_OF(inputs); i++) {
+        const char *path = is_same_path(inputs[i], config->train.output)    ? "train.output"
+                           : is_same_path(inputs[i], config->train.history) ? "train.history"
+                                                                            : NULL;
+        if (path)
+            return refuse(reader, path, "%s would overwrite the input %s; choose another name",
+                          path, inputs[i]);
+    }
+    if (is_same_path(config->train.output, config->train.history))
+        return refuse(reader, "train.history",
+                      "train.history would overwrite train.output; choose another name");
+    return STATUS_OK;
+}
+
+enum status resolve_config(struct reader *reader)
+{
+    static enum status (*const steps[])(struct reader *) = {
+        resolve_job,       resolve_addresses, resolve_replicas, resolve_sync,
+        resolve_optimizer, check_training,    check_parts,      check_outputs,
+    };
+    enum status status = STATUS_OK;
+    for (size_t i = 0; i < COUNT_OF(steps) && status == STATUS_OK; i++)
+        status = steps[i](reader);
+    return status;
+}
