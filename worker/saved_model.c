@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/store/safetensors.h"
+#include "common/store/model_file.h"
 #include "worker/weights.h"
 
 char *saved_model_describe(const struct net *net)
@@ -126,7 +126,7 @@ enum status saved_model_read(struct saved_model *model, const char *path, size_t
 {
     *model = (struct saved_model){0};
     struct safetensors *file;
-    enum status status = safetensors_open(path, &file, err);
+    enum status status = model_file_open(path, &file, err);
     if (status != STATUS_OK)
         return status;
     status = read_metadata(model, file, rows_max, err);

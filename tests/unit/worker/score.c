@@ -1,0 +1,46 @@
+#include <criterion/criterion.h>
+#include <math.h>
+
+#include "worker/score.h"
+
+TestSuite(score, .timeout = 30);
+
+/* Scores, in two blocks, a net whose outputs are its inputs. */
+static struct score score_identity(enum loss loss, const float *targets)
+{
+    static const float identity[] = {1, 0, 0, 1, 0, 0}, features[] = {1, -1, -1, 1, 2, 1};
+    struct layer_config layer = {.units = 2};
+    struct schema schema = {.loss = loss, .target_deviation = 10};
+    struct net *net;
+    struct error err;
+    cr_assert_eq(net_new(&(struct net_shape){2, &layer, 1, loss}, 2, &net, &err), STATUS_OK);
+
+    struct score score = {0};
+    size_t width = loss == LOSS_CROSS_ENTROPY ? 1 : 2;
+    score_add(&score, net, identity, &schema, &(struct net_batch){features, targets, 2});
+    score_add(&score, net, identity, &schema,
+              &(struct net_batch){features + 4, targets + 2 * width, 1});
+    net_free(net);
+    cr_expect_eq(score.rows, 3);
+    return score;
+}
+
+Test(score, classes_count_the_right_rows)
+{
+    struct score score = score_identity(LOSS_CROSS_ENTROPY, (float[]){0, 1, 1});
+    cr_expect_eq(score.metric, 2);
+    cr_expect_float_eq(score.loss, 2 * log1p(exp(-2)) + log1p(exp(1)), 1e-6);
+}
+
+Test(score, binary_outputs_count_the_share_that_is_right)
+{
+    cr_expect_eq(score_identity(LOSS_BINARY_CROSS_ENTROPY, (float[]){1, 0, 0, 1, 1, 0}).metric,
+                 2.5);
+}
+
+Test(score, squared_error_is_in_the_labels_own_units)
+{
+    struct score score = score_identity(LOSS_MSE, (float[]){1, -1, -1, 3, 2, 0});
+    cr_expect_eq(score.loss, 2.5);
+    cr_expect_eq(score.metric, 250);
+}
