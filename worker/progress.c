@@ -99,8 +99,9 @@ void progress_init(struct progress *progress, int bar_fd)
 /* Measures over the last one or two windows, and afresh after a rollback. */
 static double measure_rate(struct progress *progress, struct progress_mark now)
 {
-    if (now.step < progress->newer.step)
+    if (now.step < progress->shown_step)
         progress->older = progress->newer = now;
+    progress->shown_step = now.step;
     if (now.time_us - progress->newer.time_us >= RATE_WINDOW) {
         progress->older = progress->newer;
         progress->newer = now;
@@ -127,6 +128,7 @@ void progress_show(struct progress *progress, const psd_progress *job, int64_t n
     struct progress_mark now = {job->step, now_us};
     if (!progress->started) {
         progress->started = true;
+        progress->shown_step = now.step;
         progress->older = progress->newer = now;
         return;
     }

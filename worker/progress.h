@@ -17,7 +17,7 @@ struct progress_mark {
 struct progress {
     int bar_fd; /* -1 for lines in the log. */
     bool started, drawn;
-    int64_t due_us;
+    int64_t due_us, shown_step;
     struct progress_mark older, newer; /* The rate is measured from `older`. */
 };
 
