@@ -1,0 +1,62 @@
+#include "worker/ctl/offline.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/base/log.h"
+#include "common/store/checkpoint.h"
+
+static enum status copy_model(const struct snapshot *snapshot, struct model_copy *out,
+                              struct error *err)
+{
+    json_t *record = json_loads(snapshot->record, 0, NULL);
+    enum status status =
+        declaration_new(json_object_get(record, "declaration"), &out->declaration, err);
+    json_decref(record);
+    if (status != STATUS_OK)
+        return status;
+    const float *values = snapshot_find(snapshot, "best");
+    if (!values)
+        values = snapshot_find(snapshot, "values");
+    if (!values || out->declaration->total != snapshot->total)
+        return error_set(err, STATUS_FAILED, "its values do not fit the model that it declares");
+    size_t size = (size_t)snapshot->total * sizeof(float);
+    if (!(out->values = malloc(size)))
+        return error_no_memory(err);
+    memcpy(out->values, values, size);
+    out->step = snapshot->id.step;
+    return STATUS_OK;
+}
+
+static enum status read_model(const char *dir, struct checkpoint_id id, struct model_copy *out,
+                              struct error *err)
+{
+    struct snapshot *snapshot;
+    enum status status = checkpoint_read(dir, id, 0, 1, &snapshot, err);
+    if (status != STATUS_OK)
+        return status;
+    status = copy_model(snapshot, out, err);
+    snapshot_free(snapshot);
+    if (status != STATUS_OK)
+        model_copy_fini(out);
+    return status;
+}
+
+enum status offline_model(const char *state_dir, struct model_copy *out, struct error *err)
+{
+    *out = (struct model_copy){0};
+    struct checkpoint_id *ids;
+    size_t count;
+    enum status status = checkpoint_list(state_dir, 0, 1, &ids, &count, err);
+    if (status != STATUS_OK)
+        return status;
+    for (size_t i = 0; i < count && read_model(state_dir, ids[i], out, err) != STATUS_OK; i++)
+        log_line(LEVEL_WARNING, "passing over the checkpoint of step %" PRId64 ": %s", ids[i].step,
+                 err->text);
+    free(ids);
+    if (out->values)
+        return STATUS_OK;
+    return error_set(err, STATUS_FAILED, "%s holds no checkpoint%s", state_dir,
+                     count > 0 ? " that can be read whole" : "");
+}
