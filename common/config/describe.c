@@ -172,19 +172,17 @@ char *config_to_shell(const struct config *config)
     bool any_port_zero = false;
     for (int i = 0; i < config->cluster.shards; i++)
         any_port_zero |= config->cluster.ps[i].port == 0;
-    int64_t worker_us = config->timeouts.worker_us;
 
     char *text;
     int length = asprintf(
         &text,
         "job=%s\nshards=%d\nworkers=%d\nport_zero=%d\naddress_dir=%s\nstate_dir=%s\nkey_file=%s\n"
-        "train=%d\nmodel=%d\nthreads=%d\nmetrics=%d\nsurvives_loss=%d\nnever_shut_down=%d\n"
-        "worker_timeout=%lld\n",
+        "train=%d\nmodel=%d\nthreads=%d\nsurvives_loss=%d\nnever_shut_down=%d\n",
         config->job, config->cluster.shards, config->cluster.workers, any_port_zero,
         or_empty(config->cluster.address_dir), or_empty(config->state.dir),
         or_empty(config->security.key_file), config->train.enabled, config->model.layer_count > 0,
-        config->train.threads, config->metrics != NULL,
+        config->train.threads,
         config->sync.on_worker_loss == WORKER_LOSS_CONTINUE && !config->data.train.per_task,
-        config->never_shut_down, worker_us == NEVER ? 0 : (long long)(worker_us / SECOND + 1));
+        config->never_shut_down);
     return length < 0 ? NULL : text;
 }
