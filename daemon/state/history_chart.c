@@ -95,7 +95,7 @@ static struct axis value_axis(const struct panel *panel, bool is_share)
     if (isnan(low))
         return (struct axis){0, 1, 0.2, false};
 
-    bool logarithmic = !is_share && low > 0 && high > low * LOG_SCALE_RATIO;
+    bool logarithmic = !is_share && low > 1 / DRAWN_MAX && high > low * LOG_SCALE_RATIO;
     double size = fmax(fabs(low), fabs(high));
     if (logarithmic) {
         low = log10(low);
@@ -188,10 +188,10 @@ static void draw_dots(const struct panel *panel, const struct series *series)
     }
 }
 
-static void draw_legend_entry(FILE *out, size_t from_right, const char *name, const char *colour,
+static void draw_legend_entry(FILE *out, double from_right, const char *name, const char *colour,
                               const char *dashes)
 {
-    int x = PLOT_LEFT + PLOT_WIDTH - (int)from_right * LEGEND_ENTRY_WIDTH;
+    int x = PLOT_LEFT + PLOT_WIDTH - (int)(from_right * LEGEND_ENTRY_WIDTH);
     fprintf(out,
             "<path d='M%d %dh18' stroke='%s' stroke-width='2' stroke-dasharray='%s'/>"
             "<text x='%d' y='%d'>%s</text>\n",
@@ -201,10 +201,10 @@ static void draw_legend_entry(FILE *out, size_t from_right, const char *name, co
 static void draw_best_epoch(const struct panel *panel)
 {
     char label[32] = "";
-    text_append(label, sizeof label, "best: %" PRId64, panel->history->best_epoch);
+    text_append(label, sizeof label, "best epoch %" PRId64, panel->history->best_epoch);
     fprintf(panel->out, "<path d='M%.1f %dv%d' stroke='#555' stroke-dasharray='4 3'/>\n",
             x_at(panel, (double)panel->history->best_epoch), PLOT_TOP, PLOT_HEIGHT);
-    draw_legend_entry(panel->out, panel->series_count + 1, label, "#555", "4 3");
+    draw_legend_entry(panel->out, (double)panel->series_count + 1.5, label, "#555", "4 3");
 }
 
 static void draw_panel(struct panel *panel, int index, const char *title, bool is_share)
@@ -224,8 +224,8 @@ static void draw_panel(struct panel *panel, int index, const char *title, bool i
         draw_line(panel, series);
         if (panel->history->count <= DOTTED_ROWS_MAX)
             draw_dots(panel, series);
-        draw_legend_entry(panel->out, panel->series_count - i, series->name, series->colour,
-                          "none");
+        draw_legend_entry(panel->out, (double)(panel->series_count - i), series->name,
+                          series->colour, "none");
     }
     fputs("</g>\n", panel->out);
 }
