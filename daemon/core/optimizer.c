@@ -162,16 +162,17 @@ INLINED float advance(enum rule rule, const struct optimizer_step *step, float v
 }
 
 /* Under every rule a gradient that is not finite makes a value that is not, so only the values are
- * checked: zero times one of them is a zero or else NaN. */
+ * checked: zero times one of them is a zero or else NaN. The state, which a rule may lack, is
+ * indexed from `first`. */
 INLINED bool sweep(enum rule rule, struct optimizer_step step, struct pair pair,
                    const float *restrict values, float *restrict next, float *restrict state0,
-                   float *restrict state1, size_t count)
+                   float *restrict state1, size_t first, size_t count)
 {
     const float *a = pair.a, *b = pair.b;
     uint32_t seen = 0;
     for (size_t i = 0; i < count; i++) {
         float gradient = pair.weight_a * a[i] + pair.weight_b * b[i] + step.decay * values[i];
-        next[i] = advance(rule, &step, values[i], gradient, state0, state1, i);
+        next[i] = advance(rule, &step, values[i], gradient, state0, state1, first + i);
         float probe = 0 * next[i];
         uint32_t bits;
         memcpy(&bits, &probe, sizeof bits);
@@ -182,23 +183,24 @@ INLINED bool sweep(enum rule rule, struct optimizer_step step, struct pair pair,
 
 VECTORISED static bool update(enum rule rule, const struct optimizer_step *step, struct pair pair,
                               const float *restrict values, float *restrict next,
-                              float *restrict state0, float *restrict state1, size_t count)
+                              float *restrict state0, float *restrict state1, size_t first,
+                              size_t count)
 {
     switch (rule) {
     case RULE_SGD:
         break;
     case RULE_MOMENTUM:
-        return sweep(RULE_MOMENTUM, *step, pair, values, next, state0, state1, count);
+        return sweep(RULE_MOMENTUM, *step, pair, values, next, state0, state1, first, count);
     case RULE_NESTEROV:
-        return sweep(RULE_NESTEROV, *step, pair, values, next, state0, state1, count);
+        return sweep(RULE_NESTEROV, *step, pair, values, next, state0, state1, first, count);
     case RULE_ADAM:
-        return sweep(RULE_ADAM, *step, pair, values, next, state0, state1, count);
+        return sweep(RULE_ADAM, *step, pair, values, next, state0, state1, first, count);
     case RULE_ROOT:
-        return sweep(RULE_ROOT, *step, pair, values, next, state0, state1, count);
+        return sweep(RULE_ROOT, *step, pair, values, next, state0, state1, first, count);
     case RULE_ROOT_MOMENTUM:
-        return sweep(RULE_ROOT_MOMENTUM, *step, pair, values, next, state0, state1, count);
+        return sweep(RULE_ROOT_MOMENTUM, *step, pair, values, next, state0, state1, first, count);
     }
-    return sweep(RULE_SGD, *step, pair, values, next, state0, state1, count);
+    return sweep(RULE_SGD, *step, pair, values, next, state0, state1, first, count);
 }
 
 /* Reduces a block's gradients to the pair that the update reads, using `sum` if it must. */
@@ -234,8 +236,7 @@ __attribute__((noinline)) static bool apply_blocks(const struct optimizer_step *
         size_t count = MIN_OF(span->count - first, BLOCK);
         float *next = span->next_values + first;
         finite &= update(rule, step, gather(span, first, count, sum), span->values + first, next,
-                         span->state[0] ? span->state[0] + first : NULL,
-                         span->state[1] ? span->state[1] + first : NULL, count);
+                         span->state[0], span->state[1], first, count);
         if (span->next_bf16)
             bf16_encode(span->next_bf16 + first, next, count);
     }
