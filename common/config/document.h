@@ -23,6 +23,7 @@ struct node {
     struct origin origin;
     const char *key;  /* In a map. */
     const char *text; /* Empty unless NODE_TEXT. */
+    bool is_blank;    /* A null that is not spelt out. */
     struct node *first, *last, *next;
     size_t count;
 };

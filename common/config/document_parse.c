@@ -30,6 +30,10 @@ static const char *syntax_advice(const struct parser *parser, size_t line)
     size_t length = (newline ? newline : end) - at;
     if (memchr(at, '\t', length))
         return "indent with spaces, not tabs";
+    if (memmem(parser->bytes, at + length - parser->bytes, "\xc2\xa0", 2))
+        return "replace the no-break spaces in or before this line with plain ones";
+    if (memmem(at, length, "```", 3))
+        return "remove the Markdown fences";
     if (memmem(at, length, "]:", 2))
         return "put an IPv6 address in quotes: \"[::1]:2222\"";
     if (memmem(at, length, "{task}", 6))
@@ -74,8 +78,10 @@ static enum status parse_scalar(struct parser *parser, struct node *node, bool i
     if (strlen(text) != length)
         return origin_error(node->origin, parser->err, "text holds a NUL character; remove it");
     if (!is_key && parser->event.data.scalar.style == YAML_PLAIN_SCALAR_STYLE &&
-        scalar_word(text, nulls) >= 0)
+        scalar_word(text, nulls) >= 0) {
+        node->is_blank = length == 0;
         return STATUS_OK;
+    }
     node->kind = NODE_TEXT;
     node->text = document_copy(parser->document, text, length);
     return node->text ? STATUS_OK : error_no_memory(parser->err);

@@ -72,8 +72,13 @@ static enum status check_member(struct reader *reader, struct entry entry)
     }
     if (entry.key->type == KEY_SECTION || (entry.key->members && node->kind == NODE_MAP))
         return check_keys(reader, entry);
-    if (node->kind == NODE_MAP && node->count > 0 && !node_is_set(node) && node->origin.line)
-        return read_mismatch(reader, entry, "expected a value, with a space after each colon");
+    if (entry.key->type == KEY_VARIABLES)
+        return STATUS_OK;
+    /* Both would pass for a key that is not set. */
+    if (node->is_blank && entry.key->type != KEY_NAMES)
+        return read_mismatch(reader, entry, "give it a value, or remove it");
+    if (node->kind == NODE_MAP && node->count > 0 && !node_is_set(node))
+        return read_mismatch(reader, entry, "expected a value, in quotes if it starts with {");
     return STATUS_OK;
 }
 
@@ -239,6 +244,8 @@ enum status read_document(struct reader *reader)
     enum status status = check_keys(reader, root);
     if (status != STATUS_OK)
         return status;
-    reader->config->train.enabled = node_find(reader->root, "train");
+    const struct node *train = node_member(reader->root, "train");
+    reader->config->train.enabled =
+        node_is_set(train) || (train && train->kind == NODE_MAP && train->origin.line);
     return read_section(reader, root, reader->config);
 }
