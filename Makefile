@@ -19,7 +19,7 @@ SYSTEMD ?= $(call found,libsystemd)
 MICROHTTPD ?= $(call found,libmicrohttpd)
 COMMON_PACKAGES := $(or $(call found,msgpack-c),msgpack) yaml-0.1 jansson libxxhash gnutls
 DAEMON_PACKAGES := libuv sqlite3 $(SYSTEMD) $(MICROHTTPD)
-WORKER_PACKAGES := openblas sleef zlib
+WORKER_PACKAGES := openblas sleef zlib libdeflate libutf8proc
 PACKAGE_FLAGS := $(patsubst -I%,-isystem %,$(shell $(PKG_CONFIG) --cflags \
     $(COMMON_PACKAGES) $(DAEMON_PACKAGES) $(WORKER_PACKAGES) 2>/dev/null))
 

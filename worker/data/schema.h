@@ -43,4 +43,7 @@ void schema_free(struct schema *schema);
 /* The net's output number `output` of a regression, in the user's units. */
 double schema_unscale(const struct schema *schema, size_t output, float value);
 
+/* Scales a row's targets in place. */
+void schema_scale(const struct schema *schema, float *targets);
+
 #endif

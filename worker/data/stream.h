@@ -35,7 +35,7 @@ struct stream_options {
 
 /* The stream owns the arrays, which last until the next call. */
 struct batch {
-    size_t rows;          /* 0 at the end. A batch from a pipe may be short before that. */
+    size_t rows;          /* 0 at the end. */
     const float *inputs;  /* [rows][input_width] */
     const float *targets; /* [rows][target_width], or NULL without `labelled`. */
     /* [rows]. A row that is not usable has finite inputs, and deserves an empty prediction. */

@@ -1,0 +1,37 @@
+/* Works out from a table's first rows how it is written. No I/O. A wrong guess must end in an error
+ * from the rows' checks, never in other numbers: so rows are skipped only above a header. */
+#ifndef PSD_DATA_DIALECT_H
+#define PSD_DATA_DIALECT_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "common/base/error.h"
+#include "worker/data/csv.h"
+#include "worker/data/words.h"
+
+#define DIALECT_SAMPLE_ROWS 100
+
+enum header {
+    HEADER_ABSENT,
+    HEADER_PRESENT,
+    HEADER_UNCLEAR, /* The first row could be names, such as years, or values. */
+};
+
+struct dialect {
+    char delimiter;
+    enum header header;
+    size_t offset; /* Of the header, or else of the first row. */
+    int64_t line;  /* Likewise, from 1. */
+    size_t title_rows;
+    size_t cells; /* In a usual row; 0 if there is no row. */
+    size_t width; /* The same without empty columns at the right. */
+};
+
+/* `expected` holds the word_key of column names that a header would have. `record` is scratch. */
+enum status dialect_detect(const char *text, size_t size, bool final,
+                           const struct vocabulary *expected, struct record *record,
+                           struct dialect *dialect, struct error *err);
+
+#endif

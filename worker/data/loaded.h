@@ -1,0 +1,44 @@
+/* The inside of struct data, shared by the files that implement data.h. */
+#ifndef PSD_DATA_LOADED_H
+#define PSD_DATA_LOADED_H
+
+#include <jansson.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "worker/data/data.h"
+#include "worker/data/part.h"
+
+struct data {
+    const struct config *config;
+    const struct data_source *sources[DATA_SETS];
+    struct part parts[DATA_SETS];
+    struct selection selections[DATA_SETS]; /* With validation_split, two are of one part. */
+    char *summary;
+    struct schema *schema;
+
+    /* From data_finish on. */
+    int64_t *rows_by_task[DATA_SETS];
+    int64_t total_rows[DATA_SETS];
+    bool any_categorical;
+    char digest[DIGEST_TEXT_SIZE];
+    json_t *description; /* An array of lines. */
+};
+
+/* summary.c. Fills data->summary from the loaded parts. */
+enum status summary_write(struct data *data, struct error *err);
+
+/* summary.c. Settles the rows, the digest and the schema from `count` workers' summaries. */
+enum status summary_merge(struct data *data, const psd_bytes *offers, int count, struct error *err);
+
+/* describe.c */
+enum status describe_data(struct data *data, struct error *err);
+
+/* Whether each worker has rows of its own in the set. */
+bool data_set_is_split(const struct data *data, enum data_set set);
+
+/* "train", "validation", "test" */
+extern const char *const data_set_names[DATA_SETS];
+
+#endif

@@ -1,0 +1,22 @@
+/* Decimal text to float32: the same bits as strtof, several times faster, in any locale. */
+#ifndef PSD_DATA_NUMBER_H
+#define PSD_DATA_NUMBER_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#define NUMBER_TEXT_MAX 512 /* Longer text is not a number. */
+
+struct number {
+    float value; /* Infinite if the number is too large. */
+    char mark;   /* The decimal mark: '.', ',' or 0. */
+};
+
+/* Whether all of the text is a sign, digits with at most one mark, and an exponent, of which only a
+ * digit is required. "inf", "nan" and hexadecimal are not numbers. */
+bool number_parse(const char *text, size_t size, struct number *number);
+
+/* Whether a number's mark could as well separate thousands, as in 1,234 or -12.500. */
+bool number_could_be_grouped(const char *text, size_t size);
+
+#endif

@@ -1,0 +1,53 @@
+/* The text in cells: one spelling for what looks the same, and numbered sets of names. */
+#ifndef PSD_DATA_WORDS_H
+#define PSD_DATA_WORDS_H
+
+#include <jansson.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "worker/data/csv.h"
+
+/* These return a new string, or NULL when out of memory. Text that is not UTF-8 is taken to be
+ * Windows-1252, and NUL bytes are dropped. */
+
+/* The cell in UTF-8. */
+char *word_decode(struct cell cell);
+
+/* Also with accents composed, and without Unicode's spaces at either end. */
+char *word_normalise(struct cell cell);
+
+/* What is left when case, character width, spaces and the marks _ - . do not count. */
+char *word_key(struct cell cell);
+
+struct cell word_cell(const char *text);
+
+/* Names, numbered in order of arrival. Zeroed, it is empty. */
+struct vocabulary {
+    char **names;
+    size_t count, capacity;
+    json_t *numbers;
+};
+
+#define VOCABULARY_ABSENT SIZE_MAX
+
+void vocabulary_fini(struct vocabulary *vocabulary);
+size_t vocabulary_find(const struct vocabulary *vocabulary, const char *name);
+
+/* The name's number, new or not. VOCABULARY_ABSENT means out of memory. */
+size_t vocabulary_add(struct vocabulary *vocabulary, const char *name);
+
+/* Renumbers: numbers by value, then other names by their bytes. */
+void vocabulary_sort(struct vocabulary *vocabulary);
+
+/* Finds two names with the same word_key, of which one may be a slip. */
+bool vocabulary_find_twins(const struct vocabulary *vocabulary, const char *twins[2]);
+
+/* A new array of the names, or NULL when out of memory. */
+json_t *vocabulary_to_json(const struct vocabulary *vocabulary);
+
+/* Adds an array's names. False if it is anything else, or when out of memory. */
+bool vocabulary_add_json(struct vocabulary *vocabulary, const json_t *names);
+
+#endif
