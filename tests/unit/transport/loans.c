@@ -10,12 +10,10 @@
 static struct pair pair;
 static struct inbox inbox;
 static struct region *region;
-static int descriptors_before;
 
 static void set_up(void)
 {
     scratch_make();
-    descriptors_before = open_descriptors();
     pair = pair_open(PAIR_SHARED);
     region = shareable_regions.create(4096);
     cr_assert_geq(region->fd, 0);
@@ -27,7 +25,6 @@ static void tear_down(void)
     inbox_fini(&inbox);
     pair_close(&pair);
     shareable_regions.destroy(region);
-    cr_assert_eq(open_descriptors(), descriptors_before);
 }
 
 TestSuite(loans, .init = set_up, .fini = tear_down, .timeout = 60);
@@ -154,7 +151,6 @@ Test(loans, tcp_copies_shareable_memory_and_refuses_lent_fields)
 
 Test(loans, a_peer_can_neither_write_nor_shrink_a_region)
 {
-    lend(region, 0, 4); /* Its descriptor stays queued, for the tear-down to find closed. */
     cr_assert_eq(mmap(NULL, 4096, PROT_WRITE, MAP_SHARED, region->fd, 0), MAP_FAILED);
     cr_assert_eq(write(region->fd, "x", 1), -1);
     cr_assert_eq(ftruncate(region->fd, 0), -1);
@@ -173,4 +169,19 @@ Test(loans, tight_limits_give_private_memory)
         cr_assert_gt(fallback->id, region->id);
         shareable_regions.destroy(fallback);
     }
+}
+
+Test(loans, no_descriptor_outlives_its_links)
+{
+    int before = open_descriptors();
+    struct region unsent = *region;
+    unsent.id++;
+    lend(region, 0, 4);
+    OK(pump(pair.client, pair.server, &inbox, 1));
+    cr_assert_eq(open_descriptors(), before);
+    OK(forge(region->fd, 0, 0, 0));
+    lend(&unsent, 0, 4);
+    pair_close(&pair);
+    pair = (struct pair){0};
+    cr_assert_eq(open_descriptors(), before - 2);
 }

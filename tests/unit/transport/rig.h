@@ -3,6 +3,7 @@
 #define PSD_TESTS_TRANSPORT_RIG_H
 
 #include <criterion/criterion.h>
+#include <gnutls/gnutls.h>
 #include <pthread.h>
 
 #include "common/base/util.h"
@@ -21,6 +22,9 @@ extern _Thread_local struct calls {
     int reads, writes, reallocs;
     size_t cut;
 } calls;
+
+/* The latest that were made. */
+extern gnutls_session_t client_session, server_session;
 
 /* A new folder, which scratch_remove deletes with all that it holds. */
 extern char scratch[];
