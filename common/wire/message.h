@@ -9,6 +9,7 @@
 
 #include "common/base/error.h"
 #include "common/base/region.h"
+#include "common/job/work.h"
 
 #define WIRE_MAGIC "psd"
 #define WIRE_VERSION 1
@@ -57,8 +58,6 @@ enum message_type {
     MSG_TYPE_COUNT
 };
 
-enum work_kind { WORK_TRAIN, WORK_VALIDATION, WORK_TEST, WORK_INIT };
-
 /* Which values: as trained on (bf16 under compression), in float32, or early stopping's best. */
 enum view { VIEW_TRAINING, VIEW_EXACT, VIEW_BEST };
 
@@ -83,9 +82,7 @@ enum order {
     ORDER_BEGIN,
     ORDER_KEEP_BEST,
     ORDER_COPY,
-    ORDER_WRITE,
     ORDER_PRUNE,
-    ORDER_READ,
     ORDER_QUERY,
     ORDER_RECORD,
     ORDER_EXIT,

@@ -9,8 +9,8 @@ static const char *const kind_names[] = {"train", "validation", "test", "init", 
 static const char *const view_names[] = {"training", "exact", "best", NULL};
 static const char *const op_names[] = {"status", "list", "get",  "set",   "add",
                                        "done",   "save", "stop", "model", NULL};
-static const char *const order_names[] = {"restore", "begin", "keep_best", "copy", "write", "prune",
-                                          "read",    "query", "record",    "exit", NULL};
+static const char *const order_names[] = {"restore", "begin",  "keep_best", "copy", "prune",
+                                          "query",   "record", "exit",      NULL};
 const char *const verdict_names[] = {"applied", "stale", "duplicate", NULL};
 
 enum field_id {
@@ -122,8 +122,8 @@ static const struct {
                     F_TRAINED, F_STRICT}},
     [MSG_ACCEPT] = {"accept", {F_VERSION, F_GENERATION, F_SINCE, F_DURABLE}},
     [MSG_ERROR] = {"error", {F_STATUS, F_TEXT}},
-    [MSG_PING] = {"ping", {F_END}},
-    [MSG_PONG] = {"pong", {F_END}},
+    [MSG_PING] = {"ping", {F_ID}},
+    [MSG_PONG] = {"pong", {F_ID}},
     [MSG_NOTE] = {"note", {F_TEXT}},
     [MSG_OFFER] = {"offer", {F_TASK}},
     [MSG_DECLARE] = {"declare", {F_TEXT}},
@@ -144,7 +144,7 @@ static const struct {
     [MSG_REQUEST] = {"request", {F_ID, F_SINCE, F_OP, F_NAME, F_TASK, F_ARRAY, F_VIEW, F_STRICT}},
     [MSG_REPLY] = {"reply", {F_ID, F_SINCE, F_STATUS, F_STEP, F_ARRAY, F_MODEL, F_TEXT}},
     [MSG_HOLDS] = {"holds", {F_GENERATION, F_STEP}},
-    [MSG_ORDER] = {"order", {F_ORDER, F_ID, F_GENERATION, F_STEP, F_VIEW}},
+    [MSG_ORDER] = {"order", {F_ORDER, F_ID, F_GENERATION, F_STEP, F_STATUS, F_TEXT}},
     [MSG_REPORT] = {"report", {F_ID, F_STATUS, F_TEXT}},
     [MSG_CLOSED] = {"closed", {F_STEP}},
     [MSG_LACKS] = {"lacks", {F_STEP, F_SLOT}},

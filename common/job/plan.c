@@ -1,0 +1,99 @@
+#include "common/job/plan.h"
+
+#include "common/base/util.h"
+
+#define STEPS_MAX (INT64_C(1) << 53)
+
+enum status plan_check(const struct config *config, const struct row_counts rows[SET_COUNT],
+                       struct error *err)
+{
+    if (!config->train.enabled)
+        return error_set(
+            err, STATUS_INVALID,
+            "the cluster file has no `train` section, so there is no model to declare");
+    int workers = config->cluster.workers;
+    for (enum data_set set = 0; set < SET_COUNT; set++)
+        if (rows[set].parts && rows[set].part_count != workers)
+            return error_set(err, STATUS_REFUSED,
+                             "the %s data has %d parts, but the job has %d workers",
+                             data_set_names[set], rows[set].part_count, workers);
+    if (rows[SET_TRAIN].parts &&
+        (config->sync.slots != workers || config->sync.async || config->sync.backup_workers))
+        return error_set(
+            err, STATUS_INVALID,
+            "split training data needs sync mode, one slot a worker and no backup workers");
+    if (config->train.patience && rows[SET_VALIDATION].total == 0)
+        return error_set(err, STATUS_INVALID, "train.early_stopping needs validation data");
+    return STATUS_OK;
+}
+
+void plan_init(struct plan *plan, const struct config *config,
+               const struct row_counts rows[SET_COUNT])
+{
+    int64_t batch_size = MIN_OF(config->train.batch_size, rows[SET_TRAIN].total);
+    *plan = (struct plan){
+        .rows = rows,
+        .batch_size = batch_size,
+        .epoch_steps = (rows[SET_TRAIN].total + batch_size - 1) / batch_size,
+        .steps = config->train.steps ? config->train.steps : STEPS_MAX,
+        .train_slots = config->sync.async ? 1 : config->sync.slots,
+        .evaluation_slots = config->sync.slots,
+    };
+    if (config->train.epochs && config->train.epochs <= plan->steps / plan->epoch_steps)
+        plan->steps = config->train.epochs * plan->epoch_steps;
+}
+
+int64_t plan_epochs(const struct plan *plan)
+{
+    return (plan->steps + plan->epoch_steps - 1) / plan->epoch_steps;
+}
+
+bool plan_is_pinned(const struct plan *plan, enum data_set set)
+{
+    return plan->rows[set].parts != NULL;
+}
+
+int plan_slots(const struct plan *plan, enum data_set set)
+{
+    if (plan_is_pinned(plan, set))
+        return plan->rows[set].part_count;
+    return set == SET_TRAIN ? plan->train_slots : plan->evaluation_slots;
+}
+
+static int64_t share(int64_t amount, int64_t part, int64_t whole)
+{
+    return part == 0 ? 0 : (int64_t)((__int128)amount * part / whole);
+}
+
+/* Each part takes its share of what the parts before it left. Unlike rounding each share alone,
+ * this adds up exactly, and a part's position never moves backwards. */
+static void slice_parts(const struct row_counts *rows, int64_t begin, int64_t end,
+                        struct slice *out)
+{
+    int64_t whole = rows->total;
+    for (int i = 0; i < rows->part_count; i++) {
+        int64_t from = share(begin, rows->parts[i], whole), to = share(end, rows->parts[i], whole);
+        out[i] = (struct slice){from, to - from};
+        begin -= from;
+        end -= to;
+        whole -= rows->parts[i];
+    }
+}
+
+void plan_slices(const struct plan *plan, enum data_set set, int64_t step, struct slice *out)
+{
+    const struct row_counts *rows = &plan->rows[set];
+    int64_t begin = 0, end = rows->total;
+    if (set == SET_TRAIN) {
+        begin = step % plan->epoch_steps * plan->batch_size;
+        end = MIN_OF(end, begin + plan->batch_size);
+    }
+    if (rows->parts) {
+        slice_parts(rows, begin, end, out);
+        return;
+    }
+    int slots = plan_slots(plan, set);
+    int64_t each = (end - begin) / slots, longer = (end - begin) % slots;
+    for (int i = 0; i < slots; i++)
+        out[i] = (struct slice){begin + i * each + MIN_OF(i, longer), each + (i < longer)};
+}

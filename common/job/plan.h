@@ -1,0 +1,38 @@
+/* How a job's rows are cut into steps and slots. Every shard works this out alike from the settings
+ * and the declaration, so none needs to be told whose gradients to expect. */
+#ifndef PSD_JOB_PLAN_H
+#define PSD_JOB_PLAN_H
+
+#include "common/config/config.h"
+#include "common/job/declaration.h"
+
+struct plan {
+    const struct row_counts *rows; /* Borrowed, indexed by enum data_set. */
+    int64_t batch_size, epoch_steps, steps;
+    int train_slots, evaluation_slots;
+};
+
+/* A run of positions: in the epoch's order for training, in the set itself for evaluation. */
+struct slice {
+    int64_t first, rows;
+};
+
+/* Whether these rows can be trained on under these settings. */
+enum status plan_check(const struct config *config, const struct row_counts rows[SET_COUNT],
+                       struct error *err);
+
+void plan_init(struct plan *plan, const struct config *config,
+               const struct row_counts rows[SET_COUNT]);
+
+/* Counts an unfinished last one. */
+int64_t plan_epochs(const struct plan *plan);
+
+/* Whether slot i belongs to worker i, who alone has its rows. */
+bool plan_is_pinned(const struct plan *plan, enum data_set set);
+
+int plan_slots(const struct plan *plan, enum data_set set);
+
+/* Fills in plan_slots() slices. `step` matters only for training. */
+void plan_slices(const struct plan *plan, enum data_set set, int64_t step, struct slice *out);
+
+#endif

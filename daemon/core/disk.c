@@ -1,0 +1,19 @@
+#include "daemon/core/disk.h"
+
+#include <stdlib.h>
+
+void disk_job_free(struct disk_job *job)
+{
+    if (!job)
+        return;
+    for (size_t i = 0; i < job->change_count; i++) {
+        free(job->changes[i].key);
+        free(job->changes[i].value);
+    }
+    free(job->changes);
+    free(job->ids);
+    snapshot_free(job->snapshot);
+    declaration_free(job->declaration);
+    free(job->history.rows);
+    free(job);
+}

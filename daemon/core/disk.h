@@ -1,0 +1,42 @@
+/* Work that the core wants done on disk. The host fills in the outcome and hands the job back. */
+#ifndef PSD_CORE_DISK_H
+#define PSD_CORE_DISK_H
+
+#include "common/job/change.h"
+#include "common/job/declaration.h"
+#include "common/job/history.h"
+#include "common/job/snapshot.h"
+
+enum disk_work {
+    DISK_LIST,    /* Gives `ids`, newest first. */
+    DISK_READ,    /* Gives the `snapshot` of `id`. */
+    DISK_WRITE,   /* Stores `snapshot`. */
+    DISK_PRUNE,   /* Deletes this shard's checkpoints other than `ids`. */
+    DISK_OUTPUT,  /* Writes train.output and train.history. */
+    DISK_JOURNAL, /* Commits `changes`. Only this kind may overtake others or be overtaken. */
+};
+
+/* Everything in it is its own, so another thread can work on it whatever the core does meanwhile.
+ */
+struct disk_job {
+    enum disk_work work;
+    struct disk_job *next; /* For the host's queue. */
+    int64_t era;           /* For the core, to spot jobs from before a rollback. */
+
+    struct checkpoint_id id;
+    struct checkpoint_id *ids;
+    size_t id_count;
+    struct snapshot *snapshot;
+    struct change *changes;
+    size_t change_count;
+    struct declaration *declaration;
+    const float *values; /* The core keeps these unchanged until the job is back. */
+    struct history history;
+
+    enum status status;
+    struct error error;
+};
+
+void disk_job_free(struct disk_job *job);
+
+#endif
