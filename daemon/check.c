@@ -1,0 +1,68 @@
+#include "daemon/check.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/config/describe.h"
+#include "daemon/core/optimizer.h"
+
+#define FIXED_BYTES (INT64_C(24) << 20)     /* Code, libraries, threads and the history. */
+#define CONNECTION_BYTES (INT64_C(1) << 20) /* A chunk in flight, and a window of output. */
+
+/* A shard needs at most fixed + per_shard_parameter * P / shards bytes for P parameters, and the
+ * lead lead_per_parameter * P more. */
+struct memory_bound {
+    int64_t fixed, per_shard_parameter, lead_per_parameter;
+};
+
+static struct memory_bound memory_bound(const struct config *config)
+{
+    const char *names[OPTIMIZER_STATE_MAX];
+    int64_t saved = 1 + (int64_t)optimizer_state_names(&config->optimizer, names) +
+                    (config->train.patience > 0);
+    int64_t gradients = config->sync.async ? config->sync.max_staleness + 1 : config->sync.slots;
+    /* What a checkpoint holds, the previous version, a checkpoint's copy and the gradients. */
+    int64_t arrays = saved + 1 + (config->state.dir ? saved : 0) + gradients + config->cluster.bf16;
+    return (struct memory_bound){FIXED_BYTES + CONNECTION_BYTES * config->cluster.workers,
+                                 arrays * (int64_t)sizeof(float), sizeof(float)};
+}
+
+static char *as_json(const struct config *config)
+{
+    struct memory_bound bound = memory_bound(config);
+    json_t *job = config_describe(config);
+    json_object_set_new(job, "memory",
+                        json_pack("{sI sI sI}", "fixed_bytes", (json_int_t)bound.fixed,
+                                  "bytes_per_shard_parameter",
+                                  (json_int_t)bound.per_shard_parameter, "lead_bytes_per_parameter",
+                                  (json_int_t)bound.lead_per_parameter));
+    char *text = json_dumps(job, JSON_COMPACT | JSON_REAL_PRECISION(15));
+    json_decref(job);
+    return text;
+}
+
+enum status check_print(const struct config *config, enum check_format format, struct error *err)
+{
+    char *text = format == CHECK_JSON    ? as_json(config)
+                 : format == CHECK_SHELL ? config_to_shell(config)
+                                         : config_to_yaml(config);
+    if (!text)
+        return error_no_memory(err);
+    printf("%s%s", text, format == CHECK_JSON ? "\n" : "");
+    free(text);
+    if (format == CHECK_YAML && config->train.enabled) {
+        struct memory_bound bound = memory_bound(config);
+        printf("# For a model of P parameters, a shard needs at most %" PRId64 " MiB + %" PRId64
+               " * P / %d bytes,\n"
+               "# and the lead %" PRId64 " * P bytes more while it writes or exports the model.\n",
+               bound.fixed >> 20, bound.per_shard_parameter, config->cluster.shards,
+               bound.lead_per_parameter);
+    }
+    if (fflush(stdout) != 0)
+        return error_set(err, STATUS_FAILED, "cannot write to standard output: %s",
+                         strerror(errno));
+    return STATUS_OK;
+}

@@ -1,0 +1,11 @@
+/* `psd --check`: the resolved job, and the most memory that a shard will need for it. */
+#ifndef PSD_CHECK_H
+#define PSD_CHECK_H
+
+#include "common/config/config.h"
+
+enum check_format { CHECK_YAML, CHECK_JSON, CHECK_SHELL };
+
+enum status check_print(const struct config *config, enum check_format format, struct error *err);
+
+#endif

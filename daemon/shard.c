@@ -1,0 +1,316 @@
+/* The event loop. Callbacks only hand events to the core; once a batch is in, the core advances and
+ * its output is written, so one pass updates all ready chunks and costs each peer one write. */
+#include "daemon/shard.h"
+
+#include <inttypes.h>
+#include <sched.h>
+#include <signal.h>
+#include <string.h>
+
+#include "common/base/system.h"
+#include "common/base/text.h"
+#include "common/base/util.h"
+#include "common/store/atomic_file.h"
+#include "common/transport/regions.h"
+#include "daemon/connections.h"
+#include "daemon/service/metrics.h"
+#include "daemon/service/notify.h"
+#include "daemon/state/journal.h"
+#include "daemon/storage.h"
+#include "daemon/update_pool.h"
+
+/* While a job trains, the next push is often nearer than a sleeping core's wake-up. */
+#define POLL_BEFORE_SLEEP_US 50
+#define STATUS_INTERVAL_US SECOND
+
+struct server *shard_event(struct shard *shard)
+{
+    shard->has_events = true;
+    server_set_time(shard->server, system_now_us());
+    return shard->server;
+}
+
+static void host_dial_lead(void *context, int failures)
+{
+    dialler_start(((struct shard *)context)->dialler, 0, failures);
+}
+
+static void host_disk(void *context, struct disk_job *job)
+{
+    storage_submit(((struct shard *)context)->storage, job);
+}
+
+static void host_log(void *context, enum log_level level, const char *line)
+{
+    (void)context;
+    log_line(level, "%s", line);
+}
+
+static void host_conclude(void *context, const char *result)
+{
+    const char *path = ((struct shard *)context)->holdings->result_path;
+    struct iovec line[] = {{(void *)result, strlen(result)}, {"\n", 1}};
+    struct error err;
+    if (path && atomic_file_write(path, line, COUNT_OF(line), &err) != STATUS_OK)
+        log_line(LEVEL_WARNING, "%s", err.text);
+}
+
+static int64_t host_random_id(void *context)
+{
+    (void)context;
+    return system_random_id();
+}
+
+static json_t *status_of(void *context)
+{
+    return server_status(shard_event(context));
+}
+
+static void tell_systemd(uv_timer_t *timer)
+{
+    json_t *status = status_of(timer->data);
+    const json_t *steps = json_object_get(status, "steps"), *loss = json_object_get(status, "loss");
+    const char *state = json_string_value(json_object_get(status, "state"));
+    const char *awaited =
+        json_string_value(json_array_get(json_object_get(status, "waiting_for"), 0));
+    char text[256] = "";
+    text_append(text, sizeof text, "%s", state);
+    if (awaited && strcmp(state, "waiting") == 0)
+        text_append(text, sizeof text, " for %s", awaited);
+    if (json_is_integer(steps))
+        text_append(text, sizeof text, ", step %" PRId64 " of %" PRId64,
+                    (int64_t)json_integer_value(json_object_get(status, "step")),
+                    (int64_t)json_integer_value(steps));
+    if (json_is_number(loss))
+        text_append(text, sizeof text, ", loss %.4g", json_number_value(loss));
+    json_decref(status);
+    notify_status(text);
+    notify_watchdog();
+}
+
+static void stop_serving(struct shard *shard)
+{
+    notify_stopping();
+    connections_stop(shard->connections);
+    metrics_stop(shard->metrics);
+    if (shard->dialler)
+        uv_close((uv_handle_t *)&shard->dial_poll, NULL);
+    uv_close((uv_handle_t *)&shard->after_events, NULL);
+    uv_close((uv_handle_t *)&shard->deadline, NULL);
+    uv_close((uv_handle_t *)&shard->heartbeat, NULL);
+    uv_close((uv_handle_t *)&shard->polling, NULL);
+    /* They stay armed, so that a late SIGTERM cannot turn the exit status into a signal. */
+    for (size_t i = 0; i < COUNT_OF(shard->signals); i++)
+        uv_unref((uv_handle_t *)&shard->signals[i]);
+}
+
+/* An active idle handle keeps libuv from sleeping. */
+static void keep_polling(uv_idle_t *idle)
+{
+    struct shard *shard = idle->data;
+    if (system_now_us() - shard->active_us >= POLL_BEFORE_SLEEP_US)
+        uv_idle_stop(idle);
+    else
+        sched_yield();
+}
+
+static void on_deadline(uv_timer_t *timer);
+
+static void settle(struct shard *shard)
+{
+    int64_t idle_us;
+    do
+        idle_us = server_advance(shard->server);
+    while (connections_flush(shard->connections));
+    shard->has_events = false;
+
+    enum status status;
+    if (server_has_ended(shard->server, &status)) {
+        stop_serving(shard);
+        return;
+    }
+    uv_update_time(&shard->loop);
+    uv_timer_start(&shard->deadline, on_deadline,
+                   (uint64_t)((idle_us + MILLISECOND - 1) / MILLISECOND), 0);
+    if (server_is_training(shard->server)) {
+        shard->active_us = system_now_us();
+        uv_idle_start(&shard->polling, keep_polling);
+    }
+}
+
+static void after_events(uv_check_t *check)
+{
+    struct shard *shard = check->data;
+    if (shard->has_events)
+        settle(shard);
+}
+
+/* Timers run before the sockets are read. Reading them first spares a peer whose message has been
+ * waiting there while this process was not running. */
+static void on_deadline(uv_timer_t *timer)
+{
+    struct shard *shard = timer->data;
+    shard_event(shard);
+    uv_idle_start(&shard->polling, keep_polling);
+}
+
+static void on_signal(uv_signal_t *handle, int number)
+{
+    (void)number;
+    server_terminate(shard_event(handle->data));
+}
+
+static void on_dialled(uv_poll_t *poll, int status, int events)
+{
+    (void)status, (void)events;
+    struct shard *shard = poll->data;
+    struct dial_result result;
+    if (!dialler_take(shard->dialler, &result))
+        return;
+    struct server *server = shard_event(shard);
+    if (result.link)
+        connections_add_upstream(shard->connections, result.link);
+    else
+        server_dial_failed(server, &result.error);
+}
+
+struct recall {
+    struct server *server;
+    struct error error;
+};
+
+static void recall_entry(void *context, const char *key, const char *value)
+{
+    struct recall *recall = context;
+    if (recall->error.status == STATUS_OK)
+        server_recall(recall->server, key, value, &recall->error);
+}
+
+static enum status start_core(struct shard *shard, struct error *err)
+{
+    struct recall recall = {.server = shard->server};
+    struct journal *journal = shard->holdings->journal;
+    enum status status = journal ? journal_read(journal, recall_entry, &recall, err) : STATUS_OK;
+    if (status == STATUS_OK && (status = recall.error.status) != STATUS_OK)
+        *err = recall.error;
+    return status == STATUS_OK ? server_start(shard->server, system_now_us(), err) : status;
+}
+
+static enum status start_metrics(struct shard *shard, struct error *err)
+{
+    const struct holdings *holdings = shard->holdings;
+    if (!holdings->config->metrics)
+        return STATUS_OK;
+    enum status status =
+        metrics_start(&shard->loop, &holdings->config->metrics[holdings->options.task], status_of,
+                      shard, &shard->metrics, err);
+    if (status != STATUS_OK)
+        return status;
+    char text[ADDRESS_TEXT_MAX];
+    address_format(metrics_address(shard->metrics), text);
+    log_line(LEVEL_INFO, "metrics at http://%s/metrics", text);
+    return STATUS_OK;
+}
+
+static enum status start_dialler(struct shard *shard, struct error *err)
+{
+    if (shard->holdings->options.task == 0)
+        return STATUS_OK;
+    if (!(shard->dialler = dialler_new(shard->holdings->config, shard->holdings->key, false)))
+        return error_set(err, STATUS_FAILED, "out of memory, threads or descriptors");
+    uv_poll_init(&shard->loop, &shard->dial_poll, dialler_fd(shard->dialler));
+    shard->dial_poll.data = shard;
+    uv_poll_start(&shard->dial_poll, UV_READABLE, on_dialled);
+    return STATUS_OK;
+}
+
+static void start_handles(struct shard *shard)
+{
+    static const int ending_signals[] = {SIGTERM, SIGINT};
+    uv_check_init(&shard->loop, &shard->after_events);
+    uv_timer_init(&shard->loop, &shard->deadline);
+    uv_timer_init(&shard->loop, &shard->heartbeat);
+    uv_idle_init(&shard->loop, &shard->polling);
+    shard->after_events.data = shard->deadline.data = shard->heartbeat.data = shard->polling.data =
+        shard;
+    uv_check_start(&shard->after_events, after_events);
+    uv_timer_start(&shard->deadline, on_deadline, 0, 0);
+    for (size_t i = 0; i < COUNT_OF(shard->signals); i++) {
+        uv_signal_init(&shard->loop, &shard->signals[i]);
+        shard->signals[i].data = shard;
+        uv_signal_start(&shard->signals[i], on_signal, ending_signals[i]);
+    }
+    if (getenv("NOTIFY_SOCKET")) {
+        int64_t watchdog_us = notify_watchdog_interval_us();
+        int64_t interval_us =
+            watchdog_us ? MIN_OF(watchdog_us, STATUS_INTERVAL_US) : STATUS_INTERVAL_US;
+        uv_timer_start(&shard->heartbeat, tell_systemd, 0,
+                       (uint64_t)MAX_OF(interval_us / MILLISECOND, 1));
+    }
+}
+
+static void close_loop(struct shard *shard)
+{
+    /* Closing a signal handle restores the default action. */
+    sigset_t ending;
+    sigfillset(&ending);
+    pthread_sigmask(SIG_BLOCK, &ending, NULL);
+    for (size_t i = 0; i < COUNT_OF(shard->signals); i++)
+        uv_close((uv_handle_t *)&shard->signals[i], NULL);
+    signal(SIGTERM, SIG_IGN);
+    signal(SIGINT, SIG_IGN);
+    connections_free(shard->connections);
+    uv_loop_close(&shard->loop);
+}
+
+enum status shard_run(struct holdings *holdings, struct error *err)
+{
+    struct shard shard = {.holdings = holdings};
+    int problem = uv_loop_init(&shard.loop);
+    if (problem != 0)
+        return error_set(err, STATUS_FAILED, "cannot start the event loop: %s",
+                         uv_strerror(problem));
+    shard.pool = update_pool_new();
+    shard.storage = storage_new(&shard);
+    struct server_host host = {
+        .context = &shard,
+        .send = connection_send,
+        .spill = connection_spill,
+        .close = connection_close,
+        .dial_lead = host_dial_lead,
+        .disk = host_disk,
+        .log = host_log,
+        .conclude = host_conclude,
+        .random_id = host_random_id,
+        .shareable = holdings->offer.fd >= 0 ? &shareable_regions : &private_regions,
+        .unshared = &private_regions,
+        .parallel = {update_pool_run, shard.pool},
+    };
+    shard.server = server_new(holdings->config, &holdings->options, &host);
+    shard.connections = connections_new(&shard);
+    start_handles(&shard);
+
+    enum status status = start_dialler(&shard, err);
+    if (status == STATUS_OK)
+        status = start_metrics(&shard, err);
+    if (status == STATUS_OK)
+        status = start_core(&shard, err);
+    if (status == STATUS_OK)
+        status = holdings_publish(holdings, err);
+    if (status == STATUS_OK)
+        notify_ready();
+    else
+        stop_serving(&shard);
+    uv_run(&shard.loop, UV_RUN_DEFAULT);
+    if (status == STATUS_OK) {
+        err->status = STATUS_OK;
+        server_has_ended(shard.server, &status);
+    }
+
+    close_loop(&shard);
+    server_free(shard.server);
+    dialler_free(shard.dialler);
+    storage_free(shard.storage);
+    update_pool_free(shard.pool);
+    return status;
+}

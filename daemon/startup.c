@@ -1,0 +1,134 @@
+/* What psd takes hold of before it serves, in an order that disturbs no running psd if it fails. */
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include "common/store/atomic_file.h"
+#include "common/store/state_dir.h"
+#include "daemon/service/notify.h"
+#include "daemon/shard.h"
+#include "daemon/state/journal.h"
+
+static enum status check_output(const char *key, const char *path, struct error *err)
+{
+    if (!path || atomic_file_check(path, err) == STATUS_OK)
+        return STATUS_OK;
+    error_prefix(err, "%s cannot be written", key);
+    return err->status = STATUS_INVALID;
+}
+
+static enum status check_outputs(struct holdings *holdings, struct error *err)
+{
+    const struct config *config = holdings->config;
+    if (holdings->options.task != 0)
+        return STATUS_OK;
+    const char *output = config->train.output, *history = config->train.history;
+    holdings->options.output_missing =
+        (output && access(output, F_OK) != 0) || (history && access(history, F_OK) != 0);
+    enum status status = check_output("train.output", output, err);
+    if (status == STATUS_OK)
+        status = check_output("train.history", history, err);
+    return status == STATUS_OK ? check_output("--result", holdings->result_path, err) : status;
+}
+
+/* With port 0 nothing else would stop a second psd from publishing itself under this index. A file
+ * system without locks is no reason to fail. */
+static enum status lock_address(struct holdings *holdings, struct error *err)
+{
+    const char *dir = holdings->config->cluster.address_dir;
+    char name[32], path[PATH_MAX];
+    snprintf(name, sizeof name, ".ps-%d.lock", holdings->options.task);
+    if (folder_create(dir, err) != STATUS_OK || path_join(path, dir, name, err) != STATUS_OK) {
+        error_prefix(err, "cluster.address_dir");
+        return err->status = STATUS_INVALID;
+    }
+    holdings->address_lock_fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0666);
+    if (holdings->address_lock_fd >= 0 &&
+        flock(holdings->address_lock_fd, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
+        return error_set(err, STATUS_REFUSED,
+                         "task index %d is taken: another psd %d publishes its address in %s",
+                         holdings->options.task, holdings->options.task, dir);
+    return STATUS_OK;
+}
+
+static enum status listen_as_asked(struct holdings *holdings, const struct listen_request *request,
+                                   struct error *err)
+{
+    const struct config *config = holdings->config;
+    bool loopback_only = !holdings->key && !config->security.insecure;
+    int inherited = notify_listen_fds();
+    if (request->fd >= 0)
+        return listeners_adopt(&holdings->listeners, request->fd, loopback_only, err);
+
+    enum status status = STATUS_OK;
+    for (int i = 0; i < inherited && status == STATUS_OK; i++)
+        status =
+            listeners_adopt(&holdings->listeners, NOTIFY_FIRST_LISTEN_FD + i, loopback_only, err);
+    if (inherited > 0)
+        return status;
+
+    struct address address = config->cluster.ps[holdings->options.task];
+    if (request->address &&
+        (status = address_parse(request->address, &address, err)) != STATUS_OK) {
+        error_prefix(err, "--listen");
+        return status;
+    }
+    return listeners_bind(&holdings->listeners, &address, request->reuse_port, loopback_only, err);
+}
+
+enum status holdings_acquire(struct holdings *holdings, const struct listen_request *request,
+                             struct error *err)
+{
+    const struct config *config = holdings->config;
+    int task = holdings->options.task;
+    holdings->state_lock_fd = holdings->address_lock_fd = holdings->offer.fd = -1;
+    enum status status = key_load(config->security.key_file, &holdings->key, err);
+    if (status == STATUS_OK)
+        status = check_outputs(holdings, err);
+    if (status == STATUS_OK)
+        status = listen_as_asked(holdings, request, err);
+    if (status == STATUS_OK && config->state.dir)
+        status = state_dir_lock(config->state.dir, task, &holdings->state_lock_fd, err);
+    if (status == STATUS_OK && config->cluster.address_dir)
+        status = lock_address(holdings, err);
+    if (status == STATUS_OK && config->state.dir)
+        status = journal_open(config->state.dir, task, &holdings->journal, err);
+    if (status == STATUS_OK && config->cluster.shared_memory && config->train.enabled &&
+        local_offer_open(&holdings->offer, err) != STATUS_OK) {
+        log_line(LEVEL_WARNING, "no shared memory, so all peers use TCP: %s", err->text);
+        holdings->offer.fd = -1;
+    }
+    return status;
+}
+
+enum status holdings_publish(struct holdings *holdings, struct error *err)
+{
+    const char *dir = holdings->config->cluster.address_dir;
+    enum status status =
+        dir ? address_publish(dir, holdings->options.task, &holdings->listeners.bound, err)
+            : STATUS_OK;
+    if (status != STATUS_OK)
+        return status;
+    holdings->published = dir != NULL;
+    char text[ADDRESS_TEXT_MAX];
+    address_format(&holdings->listeners.bound, text);
+    printf("listening %s\n", text);
+    fflush(stdout);
+    return STATUS_OK;
+}
+
+void holdings_release(struct holdings *holdings)
+{
+    if (holdings->published)
+        address_withdraw(holdings->config->cluster.address_dir, holdings->options.task);
+    journal_close(holdings->journal);
+    listeners_close(&holdings->listeners);
+    int fds[] = {holdings->offer.fd, holdings->state_lock_fd, holdings->address_lock_fd};
+    for (int i = 0; i < 3; i++)
+        if (fds[i] >= 0)
+            close(fds[i]);
+    key_free(holdings->key);
+}

@@ -1,0 +1,98 @@
+#include "daemon/storage.h"
+
+#include "common/store/checkpoint.h"
+#include "common/store/model_file.h"
+#include "daemon/core/alloc.h"
+#include "daemon/state/history_file.h"
+#include "daemon/state/journal.h"
+
+struct lane {
+    uv_work_t work;
+    struct shard *shard;
+    struct disk_job *running, *waiting;
+};
+
+struct storage {
+    struct lane files, journal;
+};
+
+static enum status write_output(const struct config *config, struct disk_job *job)
+{
+    enum status status = STATUS_OK;
+    if (config->train.output)
+        status = model_file_write(config->train.output, job->declaration, job->values, &job->error);
+    if (status == STATUS_OK && config->train.history)
+        status = history_write(config->train.history, config->job, &job->history, &job->error);
+    return status;
+}
+
+static enum status perform(const struct holdings *holdings, struct disk_job *job)
+{
+    const char *dir = holdings->config->state.dir;
+    int shard = holdings->options.task, shards = holdings->config->cluster.shards;
+    switch (job->work) {
+    case DISK_LIST:
+        return checkpoint_list(dir, shard, shards, &job->ids, &job->id_count, &job->error);
+    case DISK_READ:
+        return checkpoint_read(dir, job->id, shard, shards, &job->snapshot, &job->error);
+    case DISK_WRITE:
+        return checkpoint_write(dir, job->snapshot, &job->error);
+    case DISK_PRUNE:
+        return checkpoint_prune(dir, shard, shards, job->ids, job->id_count, &job->error);
+    case DISK_OUTPUT:
+        return write_output(holdings->config, job);
+    case DISK_JOURNAL:
+        break;
+    }
+    return journal_commit(holdings->journal, job->changes, job->change_count, &job->error);
+}
+
+static void work(uv_work_t *request)
+{
+    struct lane *lane = request->data;
+    lane->running->status = perform(lane->shard->holdings, lane->running);
+}
+
+static void start_next(struct lane *lane);
+
+static void after_work(uv_work_t *request, int status)
+{
+    (void)status;
+    struct lane *lane = request->data;
+    struct disk_job *job = lane->running;
+    lane->running = NULL;
+    server_disk_done(shard_event(lane->shard), job);
+    start_next(lane);
+}
+
+static void start_next(struct lane *lane)
+{
+    if (lane->running || !lane->waiting)
+        return;
+    lane->running = lane->waiting;
+    lane->waiting = lane->running->next;
+    lane->work.data = lane;
+    uv_queue_work(&lane->shard->loop, &lane->work, work, after_work);
+}
+
+void storage_submit(struct storage *storage, struct disk_job *job)
+{
+    struct lane *lane = job->work == DISK_JOURNAL ? &storage->journal : &storage->files;
+    struct disk_job **end = &lane->waiting;
+    while (*end)
+        end = &(*end)->next;
+    *end = job;
+    start_next(lane);
+}
+
+struct storage *storage_new(struct shard *shard)
+{
+    struct storage *storage = ALLOC(struct storage, 1);
+    storage->files.shard = storage->journal.shard = shard;
+    return storage;
+}
+
+void storage_free(struct storage *storage)
+{
+    free(storage);
+}

@@ -1,0 +1,14 @@
+/* Runs the core's disk jobs off the event loop. The journal has a queue of its own, so that a
+ * shared variable's write never waits behind a checkpoint. */
+#ifndef PSD_STORAGE_H
+#define PSD_STORAGE_H
+
+#include "daemon/shard.h"
+
+struct storage *storage_new(struct shard *shard);
+void storage_submit(struct storage *storage, struct disk_job *job);
+
+/* After the loop has ended, which it does only when no job is left. */
+void storage_free(struct storage *storage);
+
+#endif

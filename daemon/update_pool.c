@@ -1,0 +1,99 @@
+#include "daemon/update_pool.h"
+
+#include <sched.h>
+#include <stdbool.h>
+
+#include "common/base/thread.h"
+#include "common/base/util.h"
+#include "daemon/core/alloc.h"
+
+#define HELPERS_MAX 7 /* The update is bound by memory long before this. */
+
+/* Below this many elements a thread, waking it costs more than it saves. */
+#define ELEMENTS_A_THREAD 65536
+
+struct update_pool {
+    pthread_t helpers[HELPERS_MAX];
+    size_t helper_count, helper_limit;
+
+    pthread_mutex_t lock; /* Guards the rest. An item is tens of microseconds of work. */
+    pthread_cond_t has_work, is_done;
+    void (*work)(void *, size_t);
+    void *argument;
+    size_t next, count, unfinished;
+    bool closing;
+};
+
+static void work_through(struct update_pool *pool)
+{
+    while (pool->next < pool->count) {
+        size_t index = pool->next++;
+        pthread_mutex_unlock(&pool->lock);
+        pool->work(pool->argument, index);
+        pthread_mutex_lock(&pool->lock);
+        if (--pool->unfinished == 0)
+            pthread_cond_signal(&pool->is_done);
+    }
+}
+
+static void *help(void *argument)
+{
+    struct update_pool *pool = argument;
+    pthread_mutex_lock(&pool->lock);
+    for (work_through(pool); !pool->closing; work_through(pool))
+        pthread_cond_wait(&pool->has_work, &pool->lock);
+    pthread_mutex_unlock(&pool->lock);
+    return NULL;
+}
+
+void update_pool_run(void *context, void (*work)(void *, size_t), void *argument, size_t count,
+                     size_t elements)
+{
+    struct update_pool *pool = context;
+    size_t threads = MIN_OF(MIN_OF(count, elements / ELEMENTS_A_THREAD), pool->helper_limit + 1);
+    if (threads < 2) {
+        for (size_t i = 0; i < count; i++)
+            work(argument, i);
+        return;
+    }
+    while (pool->helper_count + 1 < threads &&
+           thread_start(&pool->helpers[pool->helper_count], help, pool))
+        pool->helper_count++;
+
+    pthread_mutex_lock(&pool->lock);
+    pool->work = work;
+    pool->argument = argument;
+    pool->next = 0;
+    pool->count = pool->unfinished = count;
+    for (size_t i = 1; i < threads; i++)
+        pthread_cond_signal(&pool->has_work);
+    work_through(pool);
+    while (pool->unfinished > 0)
+        pthread_cond_wait(&pool->is_done, &pool->lock);
+    pthread_mutex_unlock(&pool->lock);
+}
+
+struct update_pool *update_pool_new(void)
+{
+    cpu_set_t allowed;
+    int cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
+    struct update_pool *pool = ALLOC(struct update_pool, 1);
+    *pool = (struct update_pool){
+        .helper_limit = (size_t)MIN_OF(cores - 1, HELPERS_MAX),
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+        .has_work = PTHREAD_COND_INITIALIZER,
+        .is_done = PTHREAD_COND_INITIALIZER,
+    };
+    return pool;
+}
+
+void update_pool_free(struct update_pool *pool)
+{
+    pthread_mutex_lock(&pool->lock);
+    pool->closing = true;
+    pthread_cond_broadcast(&pool->has_work);
+    pthread_mutex_unlock(&pool->lock);
+    for (size_t i = 0; i < pool->helper_count; i++)
+        pthread_join(pool->helpers[i], NULL);
+    free(pool);
+}
