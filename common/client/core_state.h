@@ -1,0 +1,127 @@
+/* The client core's state, shared by its parts: core.c keeps the session, core_work.c the slots and
+ * their values, core_push.c the gradients. */
+#ifndef PSD_CLIENT_CORE_STATE_H
+#define PSD_CLIENT_CORE_STATE_H
+
+#include "common/base/util.h"
+#include "common/client/core.h"
+#include "common/job/layout.h"
+
+struct shard_link {
+    enum { LINK_DOWN, LINK_DIALLING, LINK_GREETING, LINK_ACCEPTED, LINK_WELCOMED } stage;
+    bool shared, congested;
+    int64_t heard_us;
+    struct range range;
+    int64_t owes_elements; /* Of the active pull. */
+    uint16_t *halves;      /* Receives one chunk of bf16. */
+};
+
+struct task {
+    struct work work;
+    enum view view;
+    int64_t base; /* The oldest version that will do. */
+};
+
+/* One version of the model, on its way in or complete. */
+struct replica {
+    struct region *memory; /* Made on first need. */
+    const float *values;   /* In `memory`, or in a shard's own. */
+    int64_t step;
+    enum view view;
+    bool complete;
+};
+
+struct pull_in_flight {
+    int64_t id; /* 0 if there is none. */
+    int64_t step;
+    enum view view;
+    int owed; /* Shards. */
+    struct replica *into;
+};
+
+struct delivery {
+    int64_t chunks_left; /* Chunks go from the last to the first. */
+    bool unflushed;      /* The link still points at the buffer. */
+    bool unacknowledged; /* The shard still reads it in shared memory. */
+};
+
+struct gradient {
+    struct gradient *next;
+    struct region *memory; /* The float32 elements, then the same in bf16 if compressed. */
+    bool shareable;
+    bool is_void; /* The links were lost while it was being computed. */
+    int64_t step, base;
+    int slot;
+    double loss;
+    int64_t final_from; /* Elements from here on may be sent. */
+    struct delivery deliveries[];
+};
+
+struct client {
+    const struct config *config;
+    struct client_host host;
+    int task, shards;
+    int64_t instance;
+    struct client_facts facts;
+
+    /* Time, less any stretch in which this process did not run. */
+    int64_t now_us, real_now_us, tick_us, next_tick_us;
+    int64_t dialling_since_us, next_note_us;
+    int failures;
+    struct error dial_error;
+
+    struct shard_link *links;
+    int64_t generation;
+    bool lead_is_durable;
+    char *settings;
+
+    void *offer;
+    size_t offer_size;
+    bool offer_sent; /* On this connection. */
+    psd_bytes *offers;
+    int offer_count;
+
+    struct declaration *declaration;
+    struct plan plan;
+    struct slice *slices;
+    char *build;
+    struct region *first_values; /* Dropped once psd is known to hold them safely. */
+
+    struct task *tasks; /* Most urgent first. */
+    size_t task_count, task_capacity;
+    struct task current;  /* The slot being computed, or else the last one. */
+    bool current_is_void; /* The links that it came from are gone. */
+    int first_slot;       /* The first that this worker did in that step. */
+    struct replica replicas[2];
+    struct replica *in_use; /* By `current`; pulls go to the other. */
+    struct pull_in_flight pull;
+    int64_t last_pull_id, newest_step, guessed_step;
+
+    struct gradient *computing;
+    struct gradient *outgoing; /* Oldest first; includes `computing` unless that is void. */
+    struct gradient *spare;
+};
+
+/* core.c */
+void client_send(struct client *client, int shard, const struct message *message);
+void client_fail(struct client *client, const struct error *why);
+
+/* core_work.c */
+enum status work_assign(struct client *client, const struct message *assign, struct error *err);
+void *work_place_values(struct client *client, int shard, const struct message *header);
+enum status work_receive_values(struct client *client, int shard, const struct message *values,
+                                struct error *err);
+void work_gone(struct client *client, int64_t id);
+void work_advance(struct client *client);
+void work_drop(struct client *client);
+
+/* core_push.c */
+float *push_begin(struct client *client, const struct work *work, int64_t base);
+void push_end(struct client *client, double loss);
+void push_drained(struct client *client, int shard);
+void push_acknowledged(struct client *client, int shard, const struct message *ack);
+/* Frees every buffer but the one being computed. */
+void push_drop(struct client *client);
+void gradient_free(struct client *client, struct gradient *gradient);
+
+#endif

@@ -1,0 +1,105 @@
+/* Turns the application's description of its model into the declaration that psd compares. */
+#include <stdlib.h>
+
+#include "common/client/handle.h"
+#include "common/job/digest.h"
+
+static json_t *variables_to_json(const psd_model *model)
+{
+    json_t *variables = json_array();
+    for (const psd_variable *it = model->variables; it < model->variables + model->variable_count;
+         it++) {
+        json_t *shape = json_array();
+        for (int axis = 0; axis < it->rank; axis++)
+            json_array_append_new(shape, json_integer(it->shape[axis]));
+        if (json_array_append_new(variables,
+                                  json_pack("{ss so}", "name", it->name, "shape", shape)) != 0) {
+            json_decref(variables);
+            return NULL;
+        }
+    }
+    return variables;
+}
+
+static json_t *rows_to_json(const psd_rows *rows, int workers)
+{
+    if (!rows->parts)
+        return json_integer(rows->count);
+    json_t *parts = json_array();
+    for (int task = 0; task < workers; task++)
+        json_array_append_new(parts, json_integer(rows->parts[task]));
+    return parts;
+}
+
+static json_t *metadata_to_json(const char *const *pairs)
+{
+    json_t *metadata = json_object();
+    for (; pairs && pairs[0]; pairs += 2) {
+        if (!pairs[1] || json_object_set_new(metadata, pairs[0], json_string(pairs[1])) != 0) {
+            json_decref(metadata);
+            return NULL;
+        }
+    }
+    return metadata;
+}
+
+static enum status check_arguments(const psd_model *model, struct error *err)
+{
+    if (!model || model->size < sizeof *model)
+        return error_set(err, STATUS_INVALID, "psd_model must start from PSD_MODEL_INIT");
+    if (!model->variables || !model->values || model->variable_count == 0 ||
+        model->variable_count > VARIABLES_MAX)
+        return error_set(err, STATUS_INVALID,
+                         "a model needs its first values, and 1 to %d variables", VARIABLES_MAX);
+    if ((unsigned)model->metric > PSD_RMSE)
+        return error_set(err, STATUS_INVALID, "the model's metric is not one of psd_metric");
+    for (size_t i = 0; i < model->variable_count; i++) {
+        const psd_variable *it = &model->variables[i];
+        if (!it->name || it->rank < 0 || it->rank > VARIABLE_RANK_MAX ||
+            (it->rank > 0 && !it->shape))
+            return error_set(err, STATUS_INVALID,
+                             "variable %zu needs a name, and a shape of up to %d dimensions", i,
+                             VARIABLE_RANK_MAX);
+    }
+    return STATUS_OK;
+}
+
+enum status declare_model(const struct config *config, const psd_model *model,
+                          struct declaration **out, struct error *err)
+{
+    enum status status = check_arguments(model, err);
+    if (status != STATUS_OK)
+        return status;
+    int workers = config->cluster.workers;
+    json_t *json =
+        json_pack("{so s{so so so} ss ss ss so}", "variables", variables_to_json(model), "rows",
+                  "train", rows_to_json(&model->train, workers), "validation",
+                  rows_to_json(&model->validation, workers), "test",
+                  rows_to_json(&model->test, workers), "metric", metric_names[model->metric],
+                  "first_values", "", "data", model->data_digest ? model->data_digest : "",
+                  "metadata", metadata_to_json(model->metadata));
+    if (!json)
+        return error_set(err, STATUS_INVALID,
+                         "the model's names, data digest and metadata must be UTF-8, and each "
+                         "metadata key needs a text");
+
+    struct declaration *declaration = NULL;
+    status = declaration_new(json, &declaration, err);
+    if (status == STATUS_OK)
+        status = plan_check(config, declaration->rows, err);
+    if (status == STATUS_OK) {
+        char digest[DIGEST_TEXT_SIZE];
+        digest_text(model->values, (size_t)declaration->total * sizeof(float), digest);
+        if (json_object_set_new(json, "first_values", json_string(digest)) != 0)
+            status = error_no_memory(err);
+        else if (json_dumpb(json, NULL, 0, JSON_COMPACT) > WIRE_DOCUMENT_MAX)
+            status = error_set(err, STATUS_INVALID, "the model's names and metadata exceed %d MiB",
+                               WIRE_DOCUMENT_MAX >> 20);
+    }
+    json_decref(json);
+    if (status == STATUS_OK)
+        *out = declaration;
+    else
+        declaration_free(declaration);
+    return status;
+}

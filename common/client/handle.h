@@ -1,0 +1,43 @@
+/* What lies behind a `psd *`. psd.c opens it, and training.c serves the training calls. */
+#ifndef PSD_CLIENT_HANDLE_H
+#define PSD_CLIENT_HANDLE_H
+
+#include "common/client/control.h"
+#include "common/client/session.h"
+
+struct psd {
+    const struct config *config; /* NULL if opening failed. */
+    struct config *own_config;
+    struct key *key;
+    psd_options callbacks;
+    int task;
+    struct error task_error; /* Why there is no task; only training and psd_done need one. */
+    struct error error;
+    char error_text[2 * ERROR_TEXT_MAX];
+
+    struct control *control;
+    struct session *session; /* NULL until psd_join. */
+    bool offered, declaring, declared;
+
+    psd_slot slot;
+    bool holds_slot;
+    int64_t *rows;
+    size_t row_capacity;
+    struct work rows_of; /* The work that `rows` was last filled for. */
+    psd_progress progress;
+};
+
+/* Makes `status` the call's result, and handle->error's text the one that psd_error gives. */
+psd_status handle_result(psd *handle, enum status status);
+
+/* Whether the handle is open and, if the call needs that, knows its task. */
+psd_status handle_check(psd *handle, bool needs_task);
+
+#define handle_misuse(handle, ...) \
+    handle_result(handle, error_set(&(handle)->error, STATUS_INVALID, __VA_ARGS__))
+
+/* The application's model as a checked declaration, which the caller owns. */
+enum status declare_model(const struct config *config, const psd_model *model,
+                          struct declaration **out, struct error *err);
+
+#endif

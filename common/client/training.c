@@ -1,0 +1,233 @@
+/* The calls of the training loop. Each checks its place in the sequence, tells the core, and waits
+ * for a fact to hold. */
+#include <Random123/philox.h>
+#include <math.h>
+#include <stdlib.h>
+
+#include "common/client/handle.h"
+#include "common/job/shuffle.h"
+
+psd_status psd_join(psd *handle)
+{
+    psd_status checked = handle_check(handle, true);
+    if (checked != PSD_OK || handle->session)
+        return checked;
+    handle->session = session_new(handle->config, handle->key, handle->task, &handle->callbacks);
+    return handle_result(handle, handle->session
+                                     ? STATUS_OK
+                                     : error_set(&handle->error, STATUS_FAILED,
+                                                 "out of memory, threads or descriptors"));
+}
+
+/* Ends a call that entered the session, with the job's failure if it has failed. */
+static psd_status leave(psd *handle, const struct client *client, enum status status)
+{
+    const struct client_facts *facts = client_facts(client);
+    if (status == STATUS_OK && facts->over && facts->error.status != STATUS_OK) {
+        handle->error = facts->error;
+        status = facts->error.status;
+    }
+    session_leave(handle->session);
+    return handle_result(handle, status);
+}
+
+static bool has_offers(struct client *client, void *unused)
+{
+    (void)unused;
+    return client_facts(client)->offers || client_facts(client)->over;
+}
+
+psd_status psd_exchange(psd *handle, const void *data, size_t size, const psd_bytes **offers)
+{
+    psd_status joined = psd_join(handle);
+    if (joined != PSD_OK)
+        return joined;
+    if (handle->declared || !offers || (size > 0 && !data) || size > WIRE_DOCUMENT_MAX)
+        return handle_misuse(handle,
+                             "psd_exchange takes up to %d MiB, and comes before psd_declare",
+                             WIRE_DOCUMENT_MAX >> 20);
+    struct client *client = session_enter(handle->session);
+    enum status status =
+        handle->offered ? STATUS_OK : client_offer(client, data, size, &handle->error);
+    if ((handle->offered = status == STATUS_OK))
+        status = session_wait(handle->session, has_offers, NULL, &handle->error);
+    *offers = client_facts(client)->offers;
+    handle->declared = client_facts(client)->over && !*offers;
+    return leave(handle, client, status);
+}
+
+static bool is_welcomed(struct client *client, void *unused)
+{
+    (void)unused;
+    return client_facts(client)->welcomed || client_facts(client)->over;
+}
+
+psd_status psd_declare(psd *handle, const psd_model *model)
+{
+    psd_status checked = handle_check(handle, true);
+    if (checked != PSD_OK)
+        return checked;
+    if (handle->declared)
+        return handle_misuse(handle, "the model is declared already");
+    struct declaration *declaration = NULL;
+    enum status status = handle->declaring
+                             ? STATUS_OK
+                             : declare_model(handle->config, model, &declaration, &handle->error);
+    if (status != STATUS_OK)
+        return handle_result(handle, status);
+    if ((checked = psd_join(handle)) != PSD_OK) {
+        declaration_free(declaration);
+        return checked;
+    }
+    struct client *client = session_enter(handle->session);
+    if (declaration)
+        status = client_declare(client, declaration, model->values, model->build, &handle->error);
+    handle->declaring = true;
+    if (status == STATUS_OK)
+        status = session_wait(handle->session, is_welcomed, NULL, &handle->error);
+    handle->declared = status == STATUS_OK;
+    return leave(handle, client, status);
+}
+
+static uint64_t seed_of(const struct config *config, const struct work *work)
+{
+    uint64_t seed = (uint64_t)config->train.seed, step = (uint64_t)work->step;
+    philox4x32_ctr_t counter = {
+        {(uint32_t)step, (uint32_t)(step >> 32), (uint32_t)work->slot, UINT32_MAX}};
+    philox4x32_ctr_t bits =
+        philox4x32(counter, ((philox4x32_key_t){{(uint32_t)seed, (uint32_t)(seed >> 32)}}));
+    return (uint64_t)bits.v[1] << 32 | bits.v[0];
+}
+
+static bool list_rows(psd *handle, const struct plan *plan, const struct work *work)
+{
+    const struct work *last = &handle->rows_of;
+    if (last->rows == work->rows && last->first == work->first && last->epoch == work->epoch &&
+        last->kind == work->kind)
+        return true;
+    if ((size_t)work->rows > handle->row_capacity) {
+        int64_t *rows = realloc(handle->rows, (size_t)work->rows * sizeof *rows);
+        if (!rows)
+            return false;
+        handle->rows = rows;
+        handle->row_capacity = (size_t)work->rows;
+    }
+    const struct row_counts *train = &plan->rows[SET_TRAIN];
+    bool shuffles = work->kind == WORK_TRAIN && handle->config->train.shuffle;
+    struct shuffle shuffle;
+    if (shuffles)
+        shuffle_init(&shuffle, train->parts ? train->parts[handle->task] : train->total,
+                     handle->config->train.seed, work->epoch, train->parts ? handle->task : 0);
+    for (int64_t i = 0; i < work->rows; i++)
+        handle->rows[i] = shuffles ? shuffle_at(&shuffle, work->first + i) : work->first + i;
+    handle->rows_of = *work;
+    return true;
+}
+
+static bool present(psd *handle, const struct client *client, const struct work *work)
+{
+    const struct client_facts *facts = client_facts(client);
+    if (!list_rows(handle, facts->plan, work))
+        return false;
+    handle->slot = (psd_slot){
+        .work = work->kind == WORK_TRAIN  ? PSD_TRAIN
+                : work->kind == WORK_TEST ? PSD_TEST
+                                          : PSD_VALIDATE,
+        .step = work->step,
+        .epoch = work->epoch,
+        .index = work->slot,
+        .seed = seed_of(handle->config, work),
+        .rows = handle->rows,
+        .row_count = (size_t)work->rows,
+        .values = work->values,
+        .gradient = work->gradient,
+        .value_count = (size_t)facts->declaration->total,
+    };
+    return true;
+}
+
+static bool takes_work(struct client *client, void *work)
+{
+    return client_take(client, work) || client_facts(client)->over;
+}
+
+psd_status psd_next(psd *handle, const psd_slot **slot)
+{
+    psd_status checked = handle_check(handle, true);
+    if (checked != PSD_OK)
+        return checked;
+    if (!slot || !handle->declared || handle->holds_slot)
+        return handle_misuse(
+            handle, "psd_next comes after psd_declare, and after the last slot was pushed");
+    struct client *client = session_enter(handle->session);
+    struct work work;
+    enum status status = session_wait(handle->session, takes_work, &work, &handle->error);
+    handle->holds_slot = client_facts(client)->computing;
+    if (handle->holds_slot && !present(handle, client, &work))
+        status = error_no_memory(&handle->error);
+    if (!handle->holds_slot)
+        handle->slot = (psd_slot){.work = PSD_END,
+                                  .step = client_facts(client)->progress.step,
+                                  .epoch = client_facts(client)->progress.epoch};
+    *slot = &handle->slot;
+    return leave(handle, client, status);
+}
+
+psd_status psd_push_from(psd *handle, size_t offset)
+{
+    psd_status checked = handle_check(handle, true);
+    if (checked != PSD_OK)
+        return checked;
+    if (!handle->holds_slot || handle->slot.work != PSD_TRAIN || offset > handle->slot.value_count)
+        return handle_misuse(
+            handle, "psd_push_from needs a training slot, and an offset inside its gradient");
+    client_push_from(session_enter(handle->session), (int64_t)offset);
+    session_flush(handle->session);
+    session_leave(handle->session);
+    return PSD_OK;
+}
+
+psd_status psd_push(psd *handle, double loss, double metric)
+{
+    psd_status checked = handle_check(handle, true);
+    if (checked != PSD_OK)
+        return checked;
+    if (!handle->holds_slot)
+        return handle_misuse(handle, "there is no slot to push; psd_next gives one");
+    handle->holds_slot = false;
+    client_finish(session_enter(handle->session), loss, metric);
+    session_flush(handle->session);
+    session_leave(handle->session);
+    return PSD_OK;
+}
+
+const psd_slot *psd_forecast(psd *handle)
+{
+    if (!handle || !handle->declared || handle->holds_slot)
+        return NULL;
+    struct client *client = session_enter(handle->session);
+    struct work work;
+    bool known = client_forecast(client, &work) && present(handle, client, &work);
+    session_leave(handle->session);
+    return known ? &handle->slot : NULL;
+}
+
+const psd_progress *psd_get_progress(psd *handle)
+{
+    static const psd_progress none = {
+        .loss = NAN, .validation_loss = NAN, .validation_metric = NAN};
+    if (!handle || !handle->session)
+        return &none;
+    handle->progress = client_facts(session_enter(handle->session))->progress;
+    session_leave(handle->session);
+    return &handle->progress;
+}
+
+const char *psd_result(psd *handle)
+{
+    if (!handle || !handle->session)
+        return NULL;
+    const char *result = client_facts(session_enter(handle->session))->result;
+    session_leave(handle->session);
+    return result;
+}
