@@ -13,6 +13,8 @@
 #include "common/base/text.h"
 #include "common/base/util.h"
 
+#define RESULT_DIGITS 15 /* Any number of up to this many digits is printed as psd sent it. */
+
 void report_init(struct report *report, bool json, int progress_fd)
 {
     *report = (struct report){.json = json, .task = -1};
@@ -79,7 +81,9 @@ static bool print_json(const struct report *report, json_t *result, const char *
                         json_pack("{sIsIsI}", "applied", (json_int_t)report->job.applied, "stale",
                                   (json_int_t)report->job.stale, "duplicate",
                                   (json_int_t)report->job.duplicate));
-    bool written = json_dumpf(result, stdout, 0) == 0 && putchar('\n') != EOF && !fflush(stdout);
+    bool written =
+        json_dumpf(result, stdout, JSON_COMPACT | JSON_REAL_PRECISION(RESULT_DIGITS)) == 0 &&
+        putchar('\n') != EOF && !fflush(stdout);
     if (!written)
         log_line(LEVEL_ERROR, "write the result: %s", strerror(errno));
     json_decref(result);
