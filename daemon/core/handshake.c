@@ -49,7 +49,7 @@ static enum status check_settings(const struct server *server, const struct mess
     if (hello->size == 0 && hello->role != ROLE_SHARD)
         return STATUS_OK;
     json_t *settings;
-    enum status status = read_document(hello, &settings, err);
+    enum status status = parse_payload(hello, &settings, err);
     if (status == STATUS_OK)
         status = settings_match_peer(server->settings, settings,
                                      hello->strict || hello->role == ROLE_SHARD, err);

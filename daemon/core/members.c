@@ -107,7 +107,7 @@ enum status on_declare(struct server *server, struct peer *peer, const struct me
     if (member->stage != MEMBER_JOINED)
         return error_set(err, STATUS_INVALID, "the model was declared twice");
     json_t *json;
-    enum status status = read_document(message, &json, err);
+    enum status status = parse_payload(message, &json, err);
     if (status == STATUS_OK)
         status = declaration_new(json, &member->declaration, err);
     json_decref(json);

@@ -80,7 +80,7 @@ static enum status declare_from(struct server *server, const struct message *ord
 {
     json_t *json;
     struct declaration *declaration = NULL;
-    enum status status = read_document(order, &json, err);
+    enum status status = parse_payload(order, &json, err);
     if (status == STATUS_OK)
         status = declaration_new(json, &declaration, err);
     json_decref(json);

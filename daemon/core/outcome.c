@@ -143,7 +143,7 @@ void outcome_tell_follower(struct server *server, struct peer *peer)
 enum status outcome_hear(struct server *server, const struct message *order, struct error *err)
 {
     json_t *result = NULL;
-    enum status status = order->size ? read_document(order, &result, err) : STATUS_OK;
+    enum status status = order->size ? parse_payload(order, &result, err) : STATUS_OK;
     if (status != STATUS_OK || server->outcome.verdict == JOB_FAILED) {
         json_decref(result);
         server->record_order = order->id;

@@ -14,7 +14,7 @@ typedef enum status handler(struct server *server, struct peer *peer, const stru
 /* server.c */
 void say(struct server *server, enum log_level level, const char *format, ...) PRINTF_LIKE(3);
 void submit(struct server *server, struct disk_job job);
-enum status read_document(const struct message *message, json_t **out, struct error *err);
+enum status parse_payload(const struct message *message, json_t **out, struct error *err);
 
 /* peers.c: connections and their heartbeats. Sending to NULL or to a closed peer does nothing. */
 struct peer *peer_new(struct server *server, void *connection, enum standing standing);

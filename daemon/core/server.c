@@ -27,7 +27,7 @@ void submit(struct server *server, struct disk_job job)
     server->host.disk(server->host.context, owned);
 }
 
-enum status read_document(const struct message *message, json_t **out, struct error *err)
+enum status parse_payload(const struct message *message, json_t **out, struct error *err)
 {
     json_error_t problem;
     *out = json_loadb(message->size ? message->payload : "", (size_t)message->size,
