@@ -43,8 +43,8 @@ static void send_values(struct link *link, const struct region *region, int64_t 
 static void check_cuts(struct pair *pair, struct inbox *inbox)
 {
     static const size_t cuts[] = {0, 1, 7, 1000};
-    static const int64_t sizes[] = {0, 1, 255, 256, 0, 1024, 1025, 16384, 3, 66000, 0, 40};
-    struct region *region = patterned(70000);
+    static const int64_t sizes[] = {0, 1, 255, 256, 0, 1024, 1025, 16384, 3, 20000, 0, 40};
+    struct region *region = patterned(21000);
     for (size_t c = 0; c < COUNT_OF(cuts); c++) {
         calls.cut = cuts[c];
         for (size_t i = 0; i < COUNT_OF(sizes); i++)

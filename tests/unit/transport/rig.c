@@ -128,7 +128,10 @@ static bool place(void *context, const struct message *header, void **into)
 static bool deliver(void *context, const struct message *message)
 {
     struct inbox *inbox = context;
-    inbox->items = reallocarray(inbox->items, inbox->count + 1, sizeof *inbox->items);
+    if (inbox->count == inbox->capacity) {
+        inbox->capacity = 2 * inbox->capacity + 1;
+        inbox->items = reallocarray(inbox->items, inbox->capacity, sizeof *inbox->items);
+    }
     struct seen *seen = &inbox->items[inbox->count++];
     *seen = (struct seen){.header = *message};
     text_copy(seen->text, sizeof seen->text, message->text);

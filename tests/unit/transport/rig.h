@@ -45,7 +45,7 @@ struct seen {
 
 struct inbox {
     struct seen *items;
-    size_t count, placed;
+    size_t count, capacity, placed;
     char *tensor;   /* If set, payloads go here, at their `offset`. */
     size_t stop_at; /* If above zero, `deliver` returns false at this count. */
 };
