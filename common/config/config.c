@@ -133,7 +133,7 @@ static enum status find_run_dir(const char *given, const char *current_dir, char
     const char *state = given ? NULL : environment_get("STATE_DIRECTORY");
     if (!given && !state)
         return STATUS_OK;
-    if (!(*out = path_from(current_dir, given ? given : state)))
+    if (!(*out = reader_join_path(current_dir, given ? given : state)))
         return error_no_memory(err);
     if (state)
         (*out)[strcspn(*out, ":")] = '\0';
@@ -149,16 +149,16 @@ static enum status build(struct config *config, const struct node *root, const c
     if (!current_dir)
         return error_set(err, STATUS_INVALID, "cannot find the current folder: %s",
                          strerror(errno));
-    if ((config->path = path_from(current_dir, path)))
+    if ((config->path = reader_join_path(current_dir, path)))
         file_dir = strndup(config->path, strrchr(config->path, '/') - config->path);
     enum status status =
         file_dir ? find_run_dir(given_run_dir, current_dir, &run_dir, err) : error_no_memory(err);
 
     struct reader reader = {config, root, current_dir, file_dir, run_dir, err};
     if (status == STATUS_OK)
-        status = read_document(&reader);
+        status = reader_document(&reader);
     if (status == STATUS_OK)
-        status = resolve_config(&reader);
+        status = reader_resolve(&reader);
     if (status == STATUS_OK)
         status = use_credential(config, err);
     free(run_dir);

@@ -76,9 +76,9 @@ static enum status check_member(struct reader *reader, struct entry entry)
         return STATUS_OK;
     /* Both would pass for a key that is not set. */
     if (node->is_blank && entry.key->type != KEY_NAMES)
-        return read_mismatch(reader, entry, "give it a value, or remove it");
+        return reader_mismatch(reader, entry, "give it a value, or remove it");
     if (node->kind == NODE_MAP && node->count > 0 && !node_is_set(node))
-        return read_mismatch(reader, entry, "expected a value, in quotes if it starts with {");
+        return reader_mismatch(reader, entry, "expected a value, in quotes if it starts with {");
     return STATUS_OK;
 }
 
@@ -90,7 +90,7 @@ static enum status check_keys(struct reader *reader, struct entry entry)
         char advice[ADVICE_MAX];
         snprintf(advice, sizeof advice, "expected a map, such as {%s: ...}",
                  *entry.path ? entry.key->members[0].name : "cluster");
-        return read_mismatch(reader, entry, advice);
+        return reader_mismatch(reader, entry, advice);
     }
     for (const struct node *node = entry.node->first; node; node = node->next) {
         const struct key *key = schema_member(entry.key, node->key);
@@ -111,7 +111,7 @@ static enum status read_layers(struct reader *reader, struct entry entry)
 {
     struct config *config = reader->config;
     if (entry.node->kind != NODE_LIST || entry.node->count == 0)
-        return read_mismatch(reader, entry, "expected a list, such as [{units: 10}]");
+        return reader_mismatch(reader, entry, "expected a list, such as [{units: 10}]");
     if (entry.node->count > LAYERS_MAX)
         return origin_error(entry.node->origin, reader->err, "a model may have at most %d layers",
                             LAYERS_MAX);
@@ -141,8 +141,9 @@ static enum status read_layers(struct reader *reader, struct entry entry)
 static enum status read_source(struct reader *reader, struct entry entry, struct data_source *out)
 {
     if (entry.node->kind == NODE_LIST)
-        return read_mismatch(reader, entry, "expected one table, or {features: ..., labels: ...}");
-    enum status status = entry.node->kind == NODE_TEXT ? read_path(reader, entry, &out->features)
+        return reader_mismatch(reader, entry,
+                               "expected one table, or {features: ..., labels: ...}");
+    enum status status = entry.node->kind == NODE_TEXT ? reader_path(reader, entry, &out->features)
                                                        : read_section(reader, entry, out);
     if (status != STATUS_OK)
         return status;
@@ -156,7 +157,7 @@ static enum status read_source(struct reader *reader, struct entry entry, struct
 static enum status read_metrics(struct reader *reader, struct entry entry)
 {
     int count = 0, shards = reader->config->cluster.shards;
-    enum status status = read_addresses(reader, entry, &reader->config->metrics, &count);
+    enum status status = reader_addresses(reader, entry, &reader->config->metrics, &count);
     if (status == STATUS_OK && count != shards)
         return origin_error(entry.node->origin, reader->err,
                             "%s needs one address a shard: expected %d, found %d", entry.path,
@@ -172,21 +173,21 @@ static enum status read_entry(struct reader *reader, struct entry entry, void *b
     case KEY_SECTION:
         return read_section(reader, entry, base);
     case KEY_NAMES:
-        return read_names(reader, entry, field);
+        return reader_names(reader, entry, field);
     case KEY_SOURCE:
         return read_source(reader, entry, field);
     case KEY_SHARDS:
-        return read_addresses(reader, entry, &config->cluster.ps, &config->cluster.shards);
+        return reader_addresses(reader, entry, &config->cluster.ps, &config->cluster.shards);
     case KEY_METRICS:
         return read_metrics(reader, entry);
     case KEY_WORKERS:
-        return read_workers(reader, entry, field);
+        return reader_workers(reader, entry, field);
     case KEY_LAYERS:
         return read_layers(reader, entry);
     case KEY_VARIABLES:
-        return read_variables(reader, entry);
+        return reader_variables(reader, entry);
     default:
-        return read_value(reader, entry, field);
+        return reader_value(reader, entry, field);
     }
 }
 
@@ -238,7 +239,7 @@ static enum status read_section(struct reader *reader, struct entry entry, void 
     return status;
 }
 
-enum status read_document(struct reader *reader)
+enum status reader_document(struct reader *reader)
 {
     struct entry root = {&schema_root, reader->root, ""};
     enum status status = check_keys(reader, root);

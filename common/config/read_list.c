@@ -49,7 +49,7 @@ static enum status add_addresses(struct reader *reader, struct entry entry, stru
         return add_address(reader, entry, text, list, count);
     }
     if (node->kind != NODE_TEXT)
-        return read_mismatch(reader, entry, "expected addresses, such as [localhost:2222]");
+        return reader_mismatch(reader, entry, "expected addresses, such as [localhost:2222]");
     for (const char *at = node->text;; at++) {
         size_t length = strcspn(at, ",");
         snprintf(text, sizeof text, "%.*s", (int)length, at);
@@ -60,12 +60,12 @@ static enum status add_addresses(struct reader *reader, struct entry entry, stru
     }
 }
 
-enum status read_addresses(struct reader *reader, struct entry entry, struct address **out,
-                           int *count)
+enum status reader_addresses(struct reader *reader, struct entry entry, struct address **out,
+                             int *count)
 {
     size_t left = item_count(entry.node);
     if (left == 0)
-        return read_mismatch(reader, entry, "expected addresses, such as [localhost:2222]");
+        return reader_mismatch(reader, entry, "expected addresses, such as [localhost:2222]");
     enum status status = STATUS_OK;
     for (entry.node = item_first(entry.node); left > 0 && status == STATUS_OK; left--) {
         status = add_addresses(reader, entry, out, count);
@@ -74,18 +74,18 @@ enum status read_addresses(struct reader *reader, struct entry entry, struct add
     return status;
 }
 
-enum status read_workers(struct reader *reader, struct entry entry, int *out)
+enum status reader_workers(struct reader *reader, struct entry entry, int *out)
 {
     int64_t count = 0;
     if (entry.node->kind == NODE_TEXT && !strchr(entry.node->text, ':')) {
-        enum status status = read_whole(reader, entry, &count);
+        enum status status = reader_whole(reader, entry, &count);
         *out = (int)count;
         return status;
     }
     static const char *const advice = "expected a count, or a list with one address a worker";
     *out = (int)item_count(entry.node);
     if (*out == 0)
-        return read_mismatch(reader, entry, advice);
+        return reader_mismatch(reader, entry, advice);
 
     /* The addresses are never used, but a slip that changes their number must not pass. */
     entry.node = item_first(entry.node);
@@ -97,19 +97,19 @@ enum status read_workers(struct reader *reader, struct entry entry, int *out)
         bool is_one =
             item->kind == NODE_MAP ? item->count == 1 : item->kind == NODE_TEXT && !is_several;
         if (!is_one || scalar_whole(item->text, &count))
-            return read_mismatch(reader, entry, advice);
+            return reader_mismatch(reader, entry, advice);
     }
     return STATUS_OK;
 }
 
-enum status read_names(struct reader *reader, struct entry entry, struct names *out)
+enum status reader_names(struct reader *reader, struct entry entry, struct names *out)
 {
     size_t count = item_count(entry.node);
     if (count > 0 && !(out->items = calloc(count, sizeof *out->items)))
         return error_no_memory(reader->err);
     for (entry.node = item_first(entry.node); out->count < count; entry.node = entry.node->next) {
         if (entry.node->kind != NODE_TEXT)
-            return read_mismatch(reader, entry, "expected columns, such as [id, name]");
+            return reader_mismatch(reader, entry, "expected columns, such as [id, name]");
         if (!(out->items[out->count++] = strdup(entry.node->text)))
             return error_no_memory(reader->err);
     }
@@ -140,18 +140,18 @@ static enum status read_variable(struct reader *reader, struct entry entry,
     entry.node = item_first(node);
     for (size_t i = 0; i < out->count; i++, entry.node = entry.node->next)
         if (!scalar_real(entry.node->text, &out->values[i]))
-            return read_mismatch(reader, entry, "expected a number or a list of numbers");
+            return reader_mismatch(reader, entry, "expected a number or a list of numbers");
     return STATUS_OK;
 }
 
 _Static_assert(DOCUMENT_MEMBERS_MAX <= SHARED_VARIABLES_MAX, "a map bounds the variables");
 _Static_assert(DOCUMENT_MEMBERS_MAX <= CONFIG_WORKERS_MAX, "a list bounds the workers");
 
-enum status read_variables(struct reader *reader, struct entry entry)
+enum status reader_variables(struct reader *reader, struct entry entry)
 {
     struct config *config = reader->config;
     if (entry.node->kind != NODE_MAP)
-        return read_mismatch(reader, entry, "expected names with first values, such as {a: 8}");
+        return reader_mismatch(reader, entry, "expected names with first values, such as {a: 8}");
     if (!(config->variables = calloc(entry.node->count, sizeof *config->variables)))
         return error_no_memory(reader->err);
     for (const struct node *node = entry.node->first; node; node = node->next) {

@@ -11,7 +11,7 @@
 
 #define ADVICE_MAX 256
 
-enum status read_mismatch(struct reader *reader, struct entry entry, const char *advice)
+enum status reader_mismatch(struct reader *reader, struct entry entry, const char *advice)
 {
     static const char *const kinds[] = {
         [NODE_NULL] = "empty", [NODE_LIST] = "a list", [NODE_MAP] = "a map"};
@@ -51,7 +51,7 @@ static enum status bad_number(struct reader *reader, struct entry entry, const c
         text_append(advice, sizeof advice, ", such as %s", key->preset);
     if (key->or_word)
         text_append(advice, sizeof advice, ", or %s", key->or_word);
-    return read_mismatch(reader, entry, advice);
+    return reader_mismatch(reader, entry, advice);
 }
 
 static bool is_the_word(struct entry entry)
@@ -59,7 +59,7 @@ static bool is_the_word(struct entry entry)
     return scalar_word(entry.node->text, (const char *[]){entry.key->or_word, NULL}) == 0;
 }
 
-enum status read_whole(struct reader *reader, struct entry entry, int64_t *out)
+enum status reader_whole(struct reader *reader, struct entry entry, int64_t *out)
 {
     *out = 0;
     if (is_the_word(entry) ||
@@ -95,7 +95,7 @@ static enum status read_word(struct reader *reader, struct entry entry, int *out
         return STATUS_OK;
     char advice[ADVICE_MAX];
     suggest_advice(advice, sizeof advice, entry.node->text, entry.key->words);
-    return read_mismatch(reader, entry, advice);
+    return reader_mismatch(reader, entry, advice);
 }
 
 static enum status read_bool(struct reader *reader, struct entry entry, bool *out)
@@ -104,18 +104,18 @@ static enum status read_bool(struct reader *reader, struct entry entry, bool *ou
 
     int index = scalar_word(entry.node->text, words);
     *out = index % 2 == 1;
-    return index >= 0 ? STATUS_OK : read_mismatch(reader, entry, "expected true or false");
+    return index >= 0 ? STATUS_OK : reader_mismatch(reader, entry, "expected true or false");
 }
 
-enum status read_text(struct reader *reader, struct entry entry, char **out)
+enum status reader_text(struct reader *reader, struct entry entry, char **out)
 {
     if (!*entry.node->text)
-        return read_mismatch(reader, entry, "expected a name");
+        return reader_mismatch(reader, entry, "expected a name");
     *out = strdup(entry.node->text);
     return *out ? STATUS_OK : error_no_memory(reader->err);
 }
 
-char *path_from(const char *dir, const char *path)
+char *reader_join_path(const char *dir, const char *path)
 {
     const char *pieces[] = {*path == '/' ? "" : dir, path};
     char *joined = malloc(strlen(dir) + strlen(path) + sizeof "//");
@@ -139,11 +139,11 @@ char *path_from(const char *dir, const char *path)
     return joined;
 }
 
-enum status read_path(struct reader *reader, struct entry entry, char **out)
+enum status reader_path(struct reader *reader, struct entry entry, char **out)
 {
     const char *path = entry.node->text, *dir = reader->file_dir, *home = environment_get("HOME");
     if (!*path)
-        return read_mismatch(reader, entry, "expected a path, in quotes if it starts with {");
+        return reader_mismatch(reader, entry, "expected a path, in quotes if it starts with {");
     if (strncmp(path, "~/", 2) == 0 && home) {
         dir = home;
         path += 1 + strspn(path + 1, "/");
@@ -152,15 +152,15 @@ enum status read_path(struct reader *reader, struct entry entry, char **out)
     } else if (entry.key->flags & KEY_WRITTEN && reader->run_dir) {
         dir = reader->run_dir;
     }
-    if (!(*out = path_from(dir, path)))
+    if (!(*out = reader_join_path(dir, path)))
         return error_no_memory(reader->err);
     if (!scalar_is_printable(*out))
-        return read_mismatch(reader, entry,
-                             "a whole path must be printable UTF-8 of under 4096 bytes");
+        return reader_mismatch(reader, entry,
+                               "a whole path must be printable UTF-8 of under 4096 bytes");
     return STATUS_OK;
 }
 
-enum status read_value(struct reader *reader, struct entry entry, void *field)
+enum status reader_value(struct reader *reader, struct entry entry, void *field)
 {
     enum status status;
     int64_t whole;
@@ -176,20 +176,20 @@ enum status read_value(struct reader *reader, struct entry entry, void *field)
     case KEY_CHOICE:
         return read_word(reader, entry, field);
     case KEY_INT:
-        status = read_whole(reader, entry, &whole);
+        status = reader_whole(reader, entry, &whole);
         *(int *)field = (int)whole;
         return status;
     case KEY_INT64:
-        return read_whole(reader, entry, field);
+        return reader_whole(reader, entry, field);
     case KEY_REAL:
         return read_real(reader, entry, "a number", field);
     case KEY_SECONDS:
         return read_seconds(reader, entry, field);
     case KEY_TEXT:
-        return read_text(reader, entry, field);
+        return reader_text(reader, entry, field);
     case KEY_PATH:
-        return read_path(reader, entry, field);
+        return reader_path(reader, entry, field);
     default: /* KEY_DERIVED, which is only checked here. */
-        return read_whole(reader, entry, &whole);
+        return reader_whole(reader, entry, &whole);
     }
 }

@@ -21,24 +21,24 @@ struct entry {
 };
 
 /* read.c: fills the config from the root, key by key. */
-enum status read_document(struct reader *reader);
+enum status reader_document(struct reader *reader);
 
 /* read_value.c: single values. */
-enum status read_mismatch(struct reader *reader, struct entry entry, const char *advice);
-enum status read_whole(struct reader *reader, struct entry entry, int64_t *out);
-enum status read_text(struct reader *reader, struct entry entry, char **out);
-enum status read_path(struct reader *reader, struct entry entry, char **out);
-enum status read_value(struct reader *reader, struct entry entry, void *field);
+enum status reader_mismatch(struct reader *reader, struct entry entry, const char *advice);
+enum status reader_whole(struct reader *reader, struct entry entry, int64_t *out);
+enum status reader_text(struct reader *reader, struct entry entry, char **out);
+enum status reader_path(struct reader *reader, struct entry entry, char **out);
+enum status reader_value(struct reader *reader, struct entry entry, void *field);
 
 /* read_list.c: values that may be lists. */
-enum status read_addresses(struct reader *reader, struct entry entry, struct address **out,
-                           int *count);
-enum status read_workers(struct reader *reader, struct entry entry, int *out);
-enum status read_names(struct reader *reader, struct entry entry, struct names *out);
-enum status read_variables(struct reader *reader, struct entry entry);
+enum status reader_addresses(struct reader *reader, struct entry entry, struct address **out,
+                             int *count);
+enum status reader_workers(struct reader *reader, struct entry entry, int *out);
+enum status reader_names(struct reader *reader, struct entry entry, struct names *out);
+enum status reader_variables(struct reader *reader, struct entry entry);
 
 /* resolve.c: the defaults that depend on other keys, and the rules between keys. */
-enum status resolve_config(struct reader *reader);
+enum status reader_resolve(struct reader *reader);
 
 /* environment.c: puts TF_CONFIG's cluster into the document. */
 enum status environment_apply(struct document *document, struct error *err);
@@ -47,6 +47,6 @@ enum status environment_apply(struct document *document, struct error *err);
 const char *environment_get(const char *name);
 
 /* read_value.c: `path` from `dir`, without "." parts and doubled slashes. NULL without memory. */
-char *path_from(const char *dir, const char *path);
+char *reader_join_path(const char *dir, const char *path);
 
 #endif

@@ -177,7 +177,7 @@ static enum status check_outputs(struct reader *reader)
     return STATUS_OK;
 }
 
-enum status resolve_config(struct reader *reader)
+enum status reader_resolve(struct reader *reader)
 {
     static enum status (*const steps[])(struct reader *) = {
         resolve_job,       resolve_addresses, resolve_replicas, resolve_sync,
