@@ -52,7 +52,7 @@ static void print_number(FILE *out, double number, bool is_float32)
     /* %g drops trailing zeros, so a normal number needs no try below the digits that are safe. */
     bool is_subnormal = fabs(number) < (is_float32 ? FLT_MIN : DBL_MIN);
     int safe_digits = is_float32 ? FLT_DIG : DBL_DIG;
-    char text[32];
+    char text[48];
     for (int digits = is_subnormal ? 1 : safe_digits; digits <= DBL_DECIMAL_DIG; digits++) {
         snprintf(text, sizeof text, "%.*g", digits, number);
         if ((is_float32 ? strtof(text, NULL) : strtod(text, NULL)) == number)
