@@ -1,0 +1,65 @@
+"""What make install lays down, and the example jobs that it ships."""
+
+import json
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("PSD_BUILD", ROOT / "build"))
+
+
+def run(*command, **variables):
+    done = subprocess.run(command, env={"PATH": os.environ["PATH"], **variables}, text=True,
+                          capture_output=True, timeout=120)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def make(target, prefix, destination=""):
+    # With a DESTDIR, even root leaves the loader's cache alone.
+    run("make", "-C", ROOT, "--old-file=all", target, f"BUILD={BUILD}", f"PREFIX={prefix}",
+        f"DESTDIR={destination or '/'}")
+
+
+@pytest.fixture(scope="module")
+def prefix(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("prefix")
+    make("install", folder)
+    return folder
+
+
+@pytest.mark.parametrize("file", sorted(ROOT.glob("config/**/*.yaml")), ids=lambda file: file.name)
+def test_each_example_is_a_valid_job(file):
+    assert json.loads(run(BUILD / "psd", "-c", file, "--check", "--json"))["cluster"]["ps"]
+
+
+def test_the_installed_launcher_finds_psd_and_trains_an_example(prefix, tmp_path):
+    out = run(prefix / "bin/psd-launch", "-c", prefix / "share/psd/examples/tiny.yaml",
+              "--run-dir", tmp_path, "--json")
+    assert json.loads(out)["state"] == "finished"
+
+
+def test_pkg_config_finds_the_library(prefix):
+    flags = run("pkg-config", "--cflags", "--libs", "psd",
+                PKG_CONFIG_PATH=str(prefix / "lib/pkgconfig"))
+    assert flags.split() == [f"-I{prefix}/include", f"-L{prefix}/lib", "-lpsd"]
+    assert (prefix / "lib/libpsd.so").resolve().is_file()
+
+
+@pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="needs systemd-analyze")
+@pytest.mark.parametrize("name", ["psd", "psd@", "psd-worker@"])
+def test_each_unit_is_valid_and_confined(prefix, name):
+    unit = prefix / f"lib/systemd/system/{name}.service"
+    run("systemd-analyze", "verify", "--man=no", "--recursive-errors=no", unit)
+    run("systemd-analyze", "security", "--offline=true", "--threshold=20", unit)
+
+
+def test_uninstall_removes_every_file(tmp_path):
+    make("install", "/usr", tmp_path / "staged tree")
+    assert (tmp_path / "staged tree/usr/sbin/psd").is_file()
+    make("uninstall", "/usr", tmp_path / "staged tree")
+    assert [path for path in tmp_path.rglob("*") if not path.is_dir()] == []

@@ -1,0 +1,248 @@
+"""psd-launch with the real programs: statuses, restarts, signals and what it leaves behind."""
+
+import json
+import os
+import pty
+import shutil
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("PSD_BUILD", ROOT / "build"))
+DEADLINE_SECONDS = 60
+ENDLESS = ["--set", "train.epochs=1000000000", "--set", "train.output=null"]
+STORED = ["--set", "state.dir=state"]
+COUNTER = "cluster: {ps: [localhost:0], worker: 2}\nvariables: {a: 8}\n"
+DONE = '"$PSCTL" done --task "$PSD_TASK"'
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + DEADLINE_SECONDS
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.01)
+    return value
+
+
+class Launcher:
+    """Launches jobs in one folder, and knows their processes by a mark in the environment."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.env = {
+            "PATH": os.environ["PATH"],
+            "TMPDIR": str(folder / "tmp"),
+            "PSCTL": str(BUILD / "psctl"),
+            "LAUNCHED_IN": str(folder),
+        }
+        (folder / "tmp").mkdir()
+        (folder / "counter.yaml").write_text(COUNTER)
+        shutil.copy(ROOT / "config/tiny.csv", folder)
+        tiny = (ROOT / "config/tiny.yaml").read_text()
+        (folder / "tiny.yaml").write_text(tiny.replace("address_dir: run", ""))
+
+    def start(self, *arguments, file="tiny.yaml", stderr=subprocess.PIPE):
+        return subprocess.Popen(
+            [BUILD / "psd-launch", "-c", file, *arguments], cwd=self.folder, env=self.env,
+            stdout=subprocess.PIPE, stderr=stderr, text=True, start_new_session=True)
+
+    def finish(self, process, status):
+        out, err = process.communicate(timeout=DEADLINE_SECONDS)
+        assert process.returncode == status, err
+        wait_until(lambda: not self.processes())
+        assert not list((self.folder / "tmp").iterdir())
+        return out, err
+
+    def run(self, *arguments, status=0, file="tiny.yaml"):
+        return self.finish(self.start(*arguments, file=file), status)
+
+    def result(self, *arguments, **options):
+        return json.loads(self.run("--json", *arguments, **options)[0])
+
+    def processes(self):
+        mark = f"LAUNCHED_IN={self.folder}".encode()
+        found = {}
+        for entry in Path("/proc").glob("[0-9]*"):
+            try:
+                if mark in (entry / "environ").read_bytes().split(b"\0"):
+                    found[int(entry.name)] = (entry / "comm").read_text().strip()
+            except OSError:
+                continue
+        return found
+
+    def kill_one(self, program):
+        os.kill(min(p for p, name in self.processes().items() if name == program), signal.SIGKILL)
+
+    def step(self):
+        reply = subprocess.run(
+            [BUILD / "psctl", "-c", self.folder / "run/job.yaml", "get", "global_step"],
+            capture_output=True, timeout=DEADLINE_SECONDS)
+        return json.loads(reply.stdout) if reply.returncode == 0 else 0
+
+    def start_training(self, *arguments):
+        process = self.start("--run-dir", "run", "--json", *ENDLESS, *arguments)
+        wait_until(self.step)
+        return process
+
+
+@pytest.fixture
+def launcher(tmp_path):
+    folder = tmp_path / "it's a $(job)"
+    folder.mkdir()
+    instance = Launcher(folder)
+    yield instance
+    for pid in instance.processes():
+        try:
+            os.kill(pid, signal.SIGKILL)
+        except ProcessLookupError:
+            continue
+
+
+def test_without_a_run_dir_the_model_lies_beside_the_file(launcher):
+    result = launcher.result()
+    assert (result["state"], result["steps"]) == ("finished", 200)
+    assert (launcher.folder / "tiny.safetensors").exists()
+
+
+def test_a_run_dir_keeps_the_logs_and_can_be_used_again(launcher):
+    first = launcher.result("--run-dir", "run")
+    kept = {path.name for path in (launcher.folder / "run").iterdir()}
+    assert {"job.yaml", "psd-0.log", "worker-3.log", "tiny.safetensors"} <= kept
+    assert launcher.result("--run-dir=run")["weights_digest"] == first["weights_digest"]
+
+
+def test_a_users_own_job_yaml_is_not_overwritten(launcher):
+    (launcher.folder / "job.yaml").write_text(COUNTER)
+    launcher.run("--run-dir", ".", "--", "sh", "-c", DONE, file="job.yaml")
+    assert (launcher.folder / "job.yaml").read_text() == COUNTER
+
+
+@pytest.mark.parametrize("arguments, message", [
+    (["--set", "train.epoch=1"], 'did you mean "epochs"'),
+    (["--set", "data.train=absent.csv"], "absent.csv"),
+    (["--frsh"], "unknown option --frsh"),
+    (["--", "./absent"], "cannot run ./absent"),
+])
+def test_bad_input_is_status_2_and_still_ends_with_json(launcher, arguments, message):
+    out, err = launcher.run("--json", *arguments, status=2)
+    assert message in err
+    assert json.loads(out)["state"] == "failed"
+
+
+def test_a_diverged_job_is_status_1(launcher):
+    result = launcher.result("--set", "optimizer={name: sgd, lr: 1e30}", status=1)
+    assert result["state"] == "failed"
+
+
+def test_changed_settings_are_refused_until_fresh(launcher):
+    launcher.run(*STORED)
+    assert "train.seed" in launcher.run(*STORED, "--set", "train.seed=2", status=4)[1]
+    assert launcher.result(*STORED, "--set", "train.seed=2", "--fresh")["state"] == "finished"
+
+
+def test_a_command_runs_as_each_worker_with_labelled_output(launcher):
+    out, _ = launcher.run("--", "sh", "-c", f'"$PSCTL" add a 5; {DONE}', file="counter.yaml")
+    lines = [line.split(": ") for line in out.splitlines()]
+    assert {label for label, value in lines if value in ("13", "18")} == {"worker 0", "worker 1"}
+
+
+def test_a_failing_command_ends_the_others_and_their_children(launcher):
+    script = 'if [ "$PSD_TASK" = 0 ]; then exit 7; fi; sleep 1000 & wait'
+    launcher.run("--", "sh", "-c", script, file="counter.yaml", status=7)
+
+
+def test_workers_that_never_train_fail_the_job(launcher):
+    assert "training has not finished" in launcher.run("--", "true", status=1)[1]
+
+
+def test_restarts_are_bounded(launcher):
+    script = "echo >>starts; kill -9 $$"
+    launcher.run("--set", "cluster.worker=1", "--", "sh", "-c", script, status=1)
+    assert (launcher.folder / "starts").read_text() == "\n" * 6
+
+
+def test_a_worker_lost_for_good_does_not_fail_a_finished_job(launcher):
+    script = f'[ "$PSD_TASK" != 3 ] && exec "{BUILD}/psd-worker" train'
+    result = launcher.result("--set", "sync.min_workers=3", "--", "sh", "-c", script)
+    assert result["state"] == "finished"
+
+
+@pytest.mark.parametrize("program", ["psd", "psd-worker"])
+def test_a_killed_process_is_restarted_and_training_goes_on(launcher, program):
+    process = launcher.start_training(*STORED, "--set", "sync.on_worker_loss=wait")
+    step = launcher.step()
+    launcher.kill_one(program)
+    wait_until(lambda: launcher.step() > step + 5000)
+    subprocess.run([BUILD / "psctl", "-c", launcher.folder / "run/job.yaml", "stop"], check=True)
+    out, err = launcher.finish(process, 0)
+    assert "was ended by SIGKILL; restarting it" in err
+    assert json.loads(out)["state"] == "stopped"
+
+
+def test_a_killed_shard_without_state_fails_the_job(launcher):
+    process = launcher.start_training()
+    launcher.kill_one("psd")
+    assert "without state.dir" in launcher.finish(process, 1)[1]
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_interrupts_the_job_after_a_checkpoint(launcher, number):
+    process = launcher.start_training(*STORED)
+    step = launcher.step()
+    os.killpg(process.pid, number)
+    assert json.loads(launcher.finish(process, 128 + number)[0])["state"] == "interrupted"
+
+    process = launcher.start_training(*STORED)
+    subprocess.run([BUILD / "psctl", "-c", launcher.folder / "run/job.yaml", "stop"], check=True)
+    assert json.loads(launcher.finish(process, 0)[0])["resumed_from"] >= step
+
+
+@pytest.mark.parametrize("kill", [os.kill, os.killpg])
+def test_nothing_outlives_a_killed_launcher(launcher, kill):
+    process = launcher.start("--", "sh", "-c", "sleep 1000 & wait", file="counter.yaml")
+    wait_until(lambda: list(launcher.processes().values()).count("sleep") == 2)
+    kill(process.pid, signal.SIGKILL)
+    launcher.finish(process, -signal.SIGKILL)
+
+
+def test_a_second_launcher_in_a_run_dir_is_refused(launcher):
+    first = launcher.start_training()
+    second = launcher.start("--run-dir", "run")
+    assert "another psd-launch" in second.communicate(timeout=DEADLINE_SECONDS)[1]
+    assert second.returncode == 2 and launcher.step() > 0
+    first.terminate()
+    launcher.finish(first, 128 + signal.SIGTERM)
+
+
+def test_on_a_terminal_log_lines_clear_the_progress_bar(launcher):
+    launcher.env["TERM"] = "xterm"
+    screen, terminal = pty.openpty()
+    process = launcher.start(*ENDLESS, stderr=terminal)
+    os.close(terminal)
+    seen = b""
+    while b"\033[K\r" not in seen or b"\r\033[Kpsd 0: " not in seen:  # A bar, and a line.
+        seen += os.read(screen, 4096)
+    process.terminate()
+    launcher.finish(process, 128 + signal.SIGTERM)
+    os.close(screen)
+
+
+def test_under_slurm_each_process_is_a_step_and_the_key_is_fresh(launcher):
+    tools = launcher.folder / "slurm"
+    tools.mkdir()
+    (tools / "scontrol").write_text("#!/bin/sh\necho one; echo two\n")
+    (tools / "srun").write_text(
+        '#!/bin/sh\necho "$*" >>steps\nwhile [ "${1#--}" != "$1" ]; do shift; done\n'
+        'case $1 in */psd) set -- "$@" --listen 127.0.0.1:0; esac\nexec "$@"\n')
+    for tool in tools.iterdir():
+        tool.chmod(0o755)
+    launcher.env.update(PATH=f"{tools}:{launcher.env['PATH']}", SLURM_JOB_ID="1")
+
+    assert launcher.result("--run-dir", "run")["state"] == "finished"
+    steps = (launcher.folder / "steps").read_text()
+    assert (steps.count("--nodelist=one"), steps.count("--nodelist=two")) == (3, 2)
+    assert "psd-launch.key" in (launcher.folder / "run/job.yaml").read_text()
