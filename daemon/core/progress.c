@@ -5,7 +5,7 @@
 
 #include "daemon/core/alloc.h"
 
-void progress_init(struct progress *progress)
+void progress_start(struct progress *progress)
 {
     struct history_row none = {.loss = NAN, .validation_loss = NAN, .validation_metric = NAN};
     *progress = (struct progress){.last = none, .best = none, .history_stride = 1};
@@ -14,7 +14,7 @@ void progress_init(struct progress *progress)
 void progress_fini(struct progress *progress)
 {
     free(progress->history);
-    progress_init(progress);
+    progress_start(progress);
 }
 
 static void thin_history(struct progress *progress)

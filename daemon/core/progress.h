@@ -21,7 +21,7 @@ struct progress {
     int64_t history_stride;
 };
 
-void progress_init(struct progress *progress);
+void progress_start(struct progress *progress);
 void progress_fini(struct progress *progress);
 
 /* Closes the epoch that ended with `step` steps complete, at learning rate `rate`. */

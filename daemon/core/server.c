@@ -52,7 +52,7 @@ static void lead_init(struct server *server)
     for (int task = 0; task < config->cluster.workers; task++)
         lead->members[task].expected_by_us = NEVER;
     lead->resumed_from = -1;
-    progress_init(&lead->progress);
+    progress_start(&lead->progress);
     shared_init(&lead->shared, config);
     lead->shared.store = store_shared;
     lead->shared.context = server;
