@@ -97,9 +97,9 @@ static void log_result(const json_t *result)
         double scale;
     } figures[] = {
         {"loss", "loss %.4g", 1},
-        {"validation_accuracy", "validation accuracy %.1f%%", 100},
+        {"validation_accuracy", "validation accuracy %.2f%%", 100},
         {"validation_rmse", "validation rmse %.4g", 1},
-        {"test_accuracy", "test accuracy %.1f%%", 100},
+        {"test_accuracy", "test accuracy %.2f%%", 100},
         {"test_rmse", "test rmse %.4g", 1},
         {"best_epoch", "best epoch %.0f", 1},
     };
