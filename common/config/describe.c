@@ -177,12 +177,13 @@ char *config_to_shell(const struct config *config)
     int length = asprintf(
         &text,
         "job=%s\nshards=%d\nworkers=%d\nport_zero=%d\naddress_dir=%s\nstate_dir=%s\nkey_file=%s\n"
-        "train=%d\nmodel=%d\nthreads=%d\nsurvives_loss=%d\nnever_shut_down=%d\n",
+        "train=%d\nmodel=%d\nthreads=%d\nsurvives_loss=%d\nnever_shut_down=%d\n"
+        "min_workers=%d\n",
         config->job, config->cluster.shards, config->cluster.workers, any_port_zero,
         or_empty(config->cluster.address_dir), or_empty(config->state.dir),
         or_empty(config->security.key_file), config->train.enabled, config->model.layer_count > 0,
         config->train.threads,
         config->sync.on_worker_loss == WORKER_LOSS_CONTINUE && !config->data.train.per_task,
-        config->never_shut_down);
+        config->never_shut_down, config->sync.min_workers);
     return length < 0 ? NULL : text;
 }

@@ -171,6 +171,11 @@ def test_a_worker_lost_for_good_does_not_fail_a_finished_job(launcher):
     assert result["state"] == "finished"
 
 
+def test_a_worker_that_the_first_step_waits_for_fails_the_job(launcher):
+    script = f'[ "$PSD_TASK" = 3 ] && exit 7; exec "{BUILD}/psd-worker" train'
+    launcher.run("--", "sh", "-c", script, status=7)
+
+
 @pytest.mark.parametrize("program", ["psd", "psd-worker"])
 def test_a_killed_process_is_restarted_and_training_goes_on(launcher, program):
     process = launcher.start_training(*STORED, "--set", "sync.on_worker_loss=wait")
