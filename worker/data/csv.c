@@ -13,7 +13,7 @@ bool record_init(struct record *record)
     *record = (struct record){
         .cells = malloc(DATA_COLUMNS_MAX * sizeof *record->cells),
         .ends = malloc((DATA_COLUMNS_MAX + BLOCK_BYTES) * sizeof *record->ends),
-        .unquoted = malloc(DATA_LINE_MAX + 1),
+        .unquoted = calloc(DATA_LINE_MAX + 1 + CELL_PADDING, 1),
     };
     return record->cells && record->ends && record->unquoted;
 }

@@ -6,6 +6,9 @@
 #include <stddef.h>
 #include <stdint.h>
 
+/* A row's text must be followed by so many readable bytes if its cells go to number_parse_plain. */
+#define CELL_PADDING 8
+
 /* Without its quotes and the spaces round it. Not terminated. */
 struct cell {
     const char *text;

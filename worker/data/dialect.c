@@ -8,6 +8,7 @@
 #include "worker/data/number.h"
 
 #define NONE SIZE_MAX
+#define RISING_NAMES_MIN 10 /* Fewer values could rise by chance. */
 
 /* The first wins a tie: a comma is far likelier inside a cell than the others are. */
 static const char delimiters[] = "\t;,|";
@@ -28,6 +29,7 @@ struct sample {
     size_t cells, usual_rows; /* The commonest number of cells, and how many rows have it. */
     size_t numbers;           /* In those rows. */
     size_t width;             /* Up to the last column with any content in those rows. */
+    bool too_wide;            /* A row is over the limit, which is the error to give. */
     bool *numeric;            /* By column. */
     size_t numeric_count;
 };
@@ -35,8 +37,9 @@ struct sample {
 /* What a row holds. Words and numbers count only in numeric columns. */
 struct traits {
     size_t filled, words, numbers, expected;
-    bool regular; /* The numbers are whole and rise in equal steps, as years do. */
-    float first, step;
+    bool rising;  /* Each number is above the last, as wavelengths are. */
+    bool regular; /* They are also whole and rise in equal steps, as years do. */
+    float first, last, step;
 };
 
 static void sample_fini(struct sample *sample)
@@ -73,6 +76,7 @@ static bool sample_read(struct sample *sample, const char *text, size_t size, bo
         enum csv_result result = csv_split(start, left, final, sample->delimiter, record);
         if (result == CSV_NEEDS_MORE && sample->count)
             break;
+        sample->too_wide |= result == CSV_TOO_WIDE;
         bool blank = result == CSV_OK && record->filled == 0;
         if (!blank) {
             row.is_comment = *start == '#' || (left >= 4 && memcmp(start, "sep=", 4) == 0);
@@ -126,7 +130,7 @@ static bool beats(const struct sample *a, const struct sample *b)
 {
     if (a->usual_rows != b->usual_rows)
         return a->usual_rows > b->usual_rows;
-    return a->numbers > b->numbers;
+    return a->too_wide != b->too_wide ? a->too_wide : a->numbers > b->numbers;
 }
 
 /* Whether the row has the table's columns, with or without the empty ones at the right. */
@@ -156,7 +160,7 @@ static bool find_numeric_columns(struct sample *sample)
 
 static bool is_expected(struct cell cell, const struct vocabulary *expected)
 {
-    char *key = expected->count ? word_key(cell) : NULL;
+    char *key = expected && expected->count ? word_key(cell) : NULL;
     bool found = key && vocabulary_find(expected, key) != VOCABULARY_ABSENT;
     free(key);
     return found;
@@ -166,7 +170,7 @@ static struct traits examine(const struct sample *sample, size_t index,
                              const struct vocabulary *expected)
 {
     const struct row *row = &sample->rows[index];
-    struct traits traits = {.regular = true};
+    struct traits traits = {.rising = true, .regular = true};
     if (!fits(sample, row))
         return (struct traits){0};
     for (size_t column = 0; column < sample->width; column++) {
@@ -186,6 +190,8 @@ static struct traits examine(const struct sample *sample, size_t index,
             traits.step = number.value - traits.first;
         traits.regular &=
             !number.mark && number.value == traits.first + traits.step * (float)traits.numbers;
+        traits.rising &= traits.numbers == 0 || number.value > traits.last;
+        traits.last = number.value;
         traits.numbers++;
     }
     traits.regular &= traits.numbers >= 3 && traits.step > 0;
@@ -228,19 +234,22 @@ static bool fractions_follow(const struct sample *sample, size_t index)
 static enum header judge(const struct sample *sample, size_t index, const struct traits *traits,
                          const struct vocabulary *expected)
 {
-    bool as_expected = traits->expected && traits->expected >= expected->count;
+    bool as_expected = expected && traits->expected && traits->expected >= expected->count;
     if (traits->words)
         return traits->expected || traits->words > traits->numbers || traits->regular
                    ? HEADER_PRESENT
                    : HEADER_ABSENT;
-    if (as_expected && (traits->numbers > 1 || !recurs(sample, index)))
+    if (as_expected && (traits->expected > 1 || !recurs(sample, index)))
         return HEADER_PRESENT;
-    if (sample->numeric_count == 0)
-        return recurs(sample, index) ? HEADER_ABSENT : HEADER_PRESENT;
+    if (sample->numeric_count == 0) {
+        bool plausible = expected && (traits->expected || !expected->count);
+        return plausible && !recurs(sample, index) ? HEADER_PRESENT : HEADER_ABSENT;
+    }
 
-    if (!traits->regular || index + 1 == sample->count ||
-        examine(sample, index + 1, expected).regular)
+    if (!traits->rising || index + 1 == sample->count || examine(sample, index + 1, NULL).rising)
         return HEADER_ABSENT;
+    if (!traits->regular)
+        return traits->numbers >= RISING_NAMES_MIN ? HEADER_UNCLEAR : HEADER_ABSENT;
     bool fractions = fractions_follow(sample, index);
     if (fractions && traits->first == 0 && traits->step == 1) /* As pandas numbers its columns. */
         return HEADER_PRESENT;
@@ -264,6 +273,9 @@ static size_t find_header(const struct sample *sample, const struct vocabulary *
             *header = verdict;
             return i;
         }
+        bool short_so_far = MAX_OF(traits.filled, best_traits.filled) < sample->width;
+        if (verdict == HEADER_ABSENT && short_so_far && traits.filled == 2 && traits.numbers == 1)
+            continue; /* A title's detail, such as "Rows,150". */
         if (verdict != HEADER_PRESENT || (best != NONE && !traits.words && !traits.expected))
             break;
         if (traits.expected != best_traits.expected

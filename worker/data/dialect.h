@@ -29,7 +29,8 @@ struct dialect {
     size_t width; /* The same without empty columns at the right. */
 };
 
-/* `expected` holds the word_key of column names that a header would have. `record` is scratch. */
+/* `expected` holds the word_key of column names that a header would have. It is empty if nothing is
+ * known, and NULL if a header is unlikely. `record` is scratch. */
 enum status dialect_detect(const char *text, size_t size, bool final,
                            const struct vocabulary *expected, struct record *record,
                            struct dialect *dialect, struct error *err);

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "common/base/util.h"
+#include "worker/data/csv.h"
 #include "worker/data/limits.h"
 
 #define CHUNK_BYTES ((size_t)64 << 10)
@@ -69,7 +70,8 @@ enum status lines_init(struct lines *lines, struct input *input, struct error *e
     *lines = (struct lines){.input = input};
     if (refuse_other_formats(input, err))
         return err->status;
-    lines->start = lines->end = lines->buffer = malloc(DATA_LINE_MAX + CONVERTED_BYTES_MAX);
+    lines->start = lines->end = lines->buffer =
+        calloc(DATA_LINE_MAX + CONVERTED_BYTES_MAX + CELL_PADDING, 1);
     if (!lines->buffer)
         return error_no_memory(err);
 

@@ -6,6 +6,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/base/util.h"
+
+#define EACH_BYTE(byte) (UINT64_C(0x0101010101010101) * (byte))
 #define EXACT_DIGITS 19 /* So many fit 64 bits. */
 #define EXPONENT_CAP 100000
 #define POWER_MIN (-59)
@@ -58,7 +61,7 @@ static bool parse_exponent(const char *at, const char *end, int *exponent)
 
 /* Rounding digits * 10^exponent to a double and then to a float is right unless the double lies so
  * near the middle of two floats that its own error could decide, or the float is not normal. */
-static bool estimate(uint64_t digits, int exponent, float *magnitude)
+static inline bool estimate(uint64_t digits, int exponent, float *magnitude)
 {
     if (exponent < POWER_MIN || exponent > POWER_MAX)
         return false;
@@ -67,7 +70,7 @@ static bool estimate(uint64_t digits, int exponent, float *magnitude)
     memcpy(&bits, &value, sizeof bits);
     if ((bits & EXTRA_BITS_MASK) - (HALFWAY - ERROR_UNITS) <= 2 * ERROR_UNITS)
         return false;
-    if (value > FLT_MAX || (value < FLT_MIN && digits))
+    if (value > FLT_MAX || ((value < FLT_MIN) & (digits != 0)))
         return false;
     *magnitude = (float)value;
     return true;
@@ -90,6 +93,16 @@ __attribute__((noinline)) static float convert_slowly(const char *at, const char
         return magnitude;
     snprintf(text + count, sizeof text - (size_t)count, "e%d", exponent);
     return count ? strtof(text, NULL) : 0;
+}
+
+/* Signs are often random, which would defeat a branch. */
+static float with_sign(float magnitude, uint32_t negative)
+{
+    uint32_t bits;
+    memcpy(&bits, &magnitude, sizeof bits);
+    bits |= negative << 31;
+    memcpy(&magnitude, &bits, sizeof bits);
+    return magnitude;
 }
 
 bool number_parse(const char *text, size_t size, struct number *number)
@@ -118,12 +131,56 @@ bool number_parse(const char *text, size_t size, struct number *number)
     if (count > EXACT_DIGITS || !estimate(digits, exponent, &magnitude))
         magnitude = convert_slowly(first, at, exponent);
 
-    /* Signs are often random, which would defeat a branch. */
-    uint32_t bits;
-    memcpy(&bits, &magnitude, sizeof bits);
-    bits |= negative << 31;
-    memcpy(&number->value, &bits, sizeof bits);
+    number->value = with_sign(magnitude, negative);
     return true;
+}
+
+/* Reads up to 8 digits, but no more than `limit`, all at once in the bytes of a word. */
+static inline size_t take_word(const char *at, size_t limit, uint64_t *value)
+{
+    uint64_t word;
+    memcpy(&word, at, sizeof word);
+    word ^= EACH_BYTE('0');
+    uint64_t others = (word | (word + EACH_BYTE(0x80 - 10))) & EACH_BYTE(0x80);
+    size_t count = (size_t)(__builtin_ctzll(others >> 7 | UINT64_C(1) << 63) + 1) / 8;
+    count = MIN_OF(count, limit);
+
+    unsigned half_shift = 32 - 4 * (unsigned)count; /* A shift by 64 would be undefined. */
+    word = word << half_shift << half_shift;
+    word = (word * (10 << 8 | 1) >> 8) & UINT64_C(0x00ff00ff00ff00ff);
+    word = (word * (100 << 16 | 1) >> 16) & UINT64_C(0x0000ffff0000ffff);
+    *value = word * (UINT64_C(10000) << 32 | 1) >> 32;
+    return count;
+}
+
+/* Numbers of uneven length make a loop over their digits mispredict, so this has none. */
+size_t number_parse_plain(const struct cell *cells, const size_t *columns, size_t count, char mark,
+                          float *values)
+{
+    static const uint32_t scales[] = {1,      10,      100,      1000,     10000,
+                                      100000, 1000000, 10000000, 100000000};
+    for (size_t i = 0; i < count; i++) {
+        struct cell cell = cells[columns[i]];
+        if (cell.size == 0)
+            return i;
+        uint32_t negative = *cell.text == '-';
+        const char *at = cell.text + negative;
+        size_t left = cell.size - negative, decimals = 0;
+        uint64_t digits, fraction;
+        size_t whole = take_word(at, left, &digits);
+        if (whole < left) {
+            decimals = left - whole - 1;
+            if (!mark || at[whole] != mark ||
+                take_word(at + whole + 1, decimals, &fraction) != decimals)
+                return i;
+            digits = digits * scales[decimals] + fraction;
+        }
+        float magnitude;
+        if (whole + decimals == 0 || !estimate(digits, -(int)decimals, &magnitude))
+            return i;
+        values[i] = with_sign(magnitude, negative) + 0.0f;
+    }
+    return count;
 }
 
 bool number_could_be_grouped(const char *text, size_t size)

@@ -5,6 +5,8 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+#include "worker/data/csv.h"
+
 #define NUMBER_TEXT_MAX 512 /* Longer text is not a number. */
 
 struct number {
@@ -15,6 +17,12 @@ struct number {
 /* Whether all of the text is a sign, digits with at most one mark, and an exponent, of which only a
  * digit is required. "inf", "nan" and hexadecimal are not numbers. */
 bool number_parse(const char *text, size_t size, struct number *number);
+
+/* The fast road for a row. Converts cells[columns[i]] for as long as they are plain: a minus sign,
+ * up to 8 digits, `mark` (0 for none) and up to 8 more. Returns how many were. It gives the bits of
+ * number_parse, but 0 for -0, and reads up to CELL_PADDING bytes past a cell. */
+size_t number_parse_plain(const struct cell *cells, const size_t *columns, size_t count, char mark,
+                          float *values);
 
 /* Whether a number's mark could as well separate thousands, as in 1,234 or -12.500. */
 bool number_could_be_grouped(const char *text, size_t size);

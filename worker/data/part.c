@@ -47,23 +47,30 @@ static bool expect_names(struct vocabulary *expected, char *const *names, size_t
     return true;
 }
 
+static enum status open_first(struct reader *reader, const struct part *part,
+                              const struct data_config *data, struct schema_columns *columns,
+                              struct error *err)
+{
+    struct vocabulary expected = {0};
+    bool ok = expect_names(&expected, &data->label, data->label != NULL) &&
+              expect_names(&expected, data->ignore.items, data->ignore.count) &&
+              expect_names(&expected, data->categorical.items, data->categorical.count);
+    enum status status = ok ? reader_init(reader, part->path, part->labels_path, &expected, err)
+                            : error_no_memory(err);
+    vocabulary_fini(&expected);
+    if (status != STATUS_OK)
+        return status;
+    return reader->is_table ? columns_from_table(columns, &reader->table, data, err)
+                            : columns_from_array(columns, &reader->features, data, err);
+}
+
 static enum status open_reader(struct reader *reader, const struct part *part,
                                const struct config *config, struct schema_columns *columns,
                                struct error *err)
 {
-    const struct data_config *data = &config->data;
-    struct vocabulary expected = {0};
-    bool first = columns->count == 0;
-    bool ok = first ? expect_names(&expected, &data->label, data->label != NULL) &&
-                          expect_names(&expected, data->ignore.items, data->ignore.count) &&
-                          expect_names(&expected, data->categorical.items, data->categorical.count)
-                    : reader_expect_features(&expected, columns);
-    enum status status = ok ? reader_init(reader, part->path, part->labels_path, &expected, err)
-                            : error_no_memory(err);
-    vocabulary_fini(&expected);
-    if (status == STATUS_OK && first)
-        status = reader->is_table ? columns_from_table(columns, &reader->table, data, err)
-                                  : columns_from_array(columns, &reader->features, data, err);
+    enum status status = columns->count
+                             ? reader_init_for(reader, part->path, part->labels_path, columns, err)
+                             : open_first(reader, part, &config->data, columns, err);
     if (status != STATUS_OK)
         return status;
     return reader_bind(reader, columns, label_kind_of(config->model.loss, reader->label_width),

@@ -79,12 +79,26 @@ bool reader_expect(struct vocabulary *expected, const char *name)
     return ok;
 }
 
-bool reader_expect_features(struct vocabulary *expected, const struct schema_columns *columns)
+static bool expect_features(struct vocabulary *expected, const struct schema_columns *columns)
 {
-    for (size_t i = 0; columns->label.name && i < columns->count; i++)
+    for (size_t i = 0; i < columns->count; i++)
         if (!reader_expect(expected, columns->features[i].name))
             return false;
     return true;
+}
+
+enum status reader_init_for(struct reader *reader, const char *features, const char *labels,
+                            const struct schema_columns *columns, struct error *err)
+{
+    if (!columns->label.name)
+        return reader_init(reader, features, labels, NULL, err);
+    *reader = (struct reader){0};
+    struct vocabulary expected = {0};
+    enum status status = expect_features(&expected, columns)
+                             ? reader_init(reader, features, labels, &expected, err)
+                             : error_no_memory(err);
+    vocabulary_fini(&expected);
+    return status;
 }
 
 static enum status bind_by_name(struct reader *reader, struct error *err)
@@ -149,7 +163,7 @@ static enum status bind_arrays(const struct reader *reader, struct error *err)
 {
     const struct schema_columns *columns = reader->columns;
     const char *name = reader->input.name;
-    if (columns_any_categorical(columns))
+    if (reader->any_categorical)
         return error_set(err, STATUS_INVALID,
                          "%s is an array, but the model has categorical columns; give a table",
                          name);
@@ -177,6 +191,7 @@ enum status reader_bind(struct reader *reader, const struct schema_columns *colu
     reader->columns = columns;
     reader->label_kind = label_kind;
     reader->training = training;
+    reader->any_categorical = columns_any_categorical(columns);
     if (!reader->is_table)
         return bind_arrays(reader, err);
     reader->positions = calloc(columns->count, sizeof *reader->positions);
@@ -318,29 +333,28 @@ static enum status number_category(struct reader *reader, size_t feature, float 
     return STATUS_OK;
 }
 
-/* Reads the numbers, and of each category only whether it is a gap. Counts the categories. */
-static enum status read_features(struct reader *reader, float *values, size_t *categorical,
-                                 struct error *err)
+/* Reads the numbers, and of each category only whether it is a gap. */
+static enum status read_features(struct reader *reader, float *values, struct error *err)
 {
     const struct schema_columns *columns = reader->columns;
+    const char *advice = reader->training ? FEATURE_ADVICE : "it held numbers in training";
     bool gaps = false;
-    for (size_t first = 0, i = 0; i <= columns->count; i++) {
-        if (i < columns->count && !(columns->features && columns->features[i].categorical))
+    size_t first = 0; /* Of the numbers that are still to be read. */
+    for (size_t i = 0; reader->any_categorical && i < columns->count; i++) {
+        if (!columns_is_categorical(columns, i))
             continue;
+        char word[DATA_NAME_MAX + 1];
         if (table_numbers(&reader->table, reader->positions + first, i - first, values + first,
-                          &gaps, reader->training ? FEATURE_ADVICE : "it held numbers in training",
-                          err))
+                          &gaps, advice, err) ||
+            table_word(&reader->table, reader->positions[i], word, err))
             return err->status;
+        values[i] = *word ? 0 : NAN;
+        gaps |= !*word;
         first = i + 1;
-        if (i < columns->count) {
-            char word[DATA_NAME_MAX + 1];
-            if (table_word(&reader->table, reader->positions[i], word, err))
-                return err->status;
-            values[i] = *word ? 0 : NAN;
-            gaps |= !*word;
-            ++*categorical;
-        }
     }
+    if (table_numbers(&reader->table, reader->positions + first, columns->count - first,
+                      values + first, &gaps, advice, err))
+        return err->status;
     return gaps || columns->bytes ? check_values(reader, false, values, columns->count, err)
                                   : STATUS_OK;
 }
@@ -348,12 +362,11 @@ static enum status read_features(struct reader *reader, float *values, size_t *c
 static enum status next_from_table(struct reader *reader, float *values, float *label,
                                    struct error *err)
 {
-    size_t categorical = 0;
     reader->place = reader->table.line;
-    if (read_features(reader, values, &categorical, err) || read_label(reader, label, err))
+    if (read_features(reader, values, err) || read_label(reader, label, err))
         return err->status;
     /* Categories come last, as a row that is left out must not add any. */
-    for (size_t i = 0; categorical && reader->usable && i < reader->columns->count; i++)
+    for (size_t i = 0; reader->any_categorical && reader->usable && i < reader->columns->count; i++)
         if (columns_is_categorical(reader->columns, i) && !isnan(values[i]) &&
             number_category(reader, i, &values[i], err))
             return err->status;

@@ -40,7 +40,7 @@ struct reader {
 
     const struct schema_columns *columns;
     enum label_kind label_kind;
-    bool training;
+    bool training, any_categorical;
     size_t *positions, label_position; /* In the table. */
     size_t next_row;                   /* In the arrays. */
 };
@@ -49,11 +49,14 @@ struct reader {
  * Call reader_fini whatever the result. */
 enum status reader_init(struct reader *reader, const char *features, const char *labels,
                         const struct vocabulary *expected, struct error *err);
+
+/* The same for a file that should have these columns. */
+enum status reader_init_for(struct reader *reader, const char *features, const char *labels,
+                            const struct schema_columns *columns, struct error *err);
 void reader_fini(struct reader *reader);
 
-/* Adds what dialect_detect wants to know of a name, or of all features. False without memory. */
+/* Adds a column's name to `expected`. False when out of memory. */
 bool reader_expect(struct vocabulary *expected, const char *name);
-bool reader_expect_features(struct vocabulary *expected, const struct schema_columns *columns);
 
 /* Finds the columns in the file. `training` says that errors may point to the cluster file. */
 enum status reader_bind(struct reader *reader, const struct schema_columns *columns,

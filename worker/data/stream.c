@@ -48,15 +48,12 @@ static enum status start(struct stream *stream, struct error *err)
     const struct schema *schema = stream->schema;
     const struct stream_options *options = &stream->options;
     struct reader *reader = &stream->reader;
-    struct vocabulary expected = {0};
-    enum status status =
-        allocate(stream) && reader_expect_features(&expected, schema->columns)
-            ? reader_init(reader, options->features, options->labels, &expected, err)
-            : error_no_memory(err);
-    vocabulary_fini(&expected);
+    if (!allocate(stream))
+        return error_no_memory(err);
     enum label_kind kind =
         options->labelled ? label_kind_of(schema->loss, schema->target_width) : LABEL_UNUSED;
-    if (status != STATUS_OK || reader_bind(reader, schema->columns, kind, false, err))
+    if (reader_init_for(reader, options->features, options->labels, schema->columns, err) ||
+        reader_bind(reader, schema->columns, kind, false, err))
         return err->status;
     if (options->labelled && reader->label_width != schema->target_width)
         return error_set(err, STATUS_INVALID, "%s has %zu labels a row, but the model has %zu",

@@ -100,6 +100,8 @@ enum status table_next(struct table *table, bool *found, struct error *err)
         advice = "; is the file truncated?";
     else if (record->count < width && table->line == table->dialect.line)
         advice = "; a header must name every column, and only a header may have a title above it";
+    else if (record->count == 1)
+        advice = "; remove any text that is not part of the table";
     else if (record->count > width)
         advice = "; a cell that holds the delimiter needs quotes";
     error_record(err, STATUS_INVALID, "the row has %zu cell%s, but the table has %zu columns%s",
@@ -177,7 +179,7 @@ enum status table_init(struct table *table, struct input *input, const struct vo
     }
     if (table->dialect.header == HEADER_UNCLEAR) {
         error_record(err, STATUS_INVALID,
-                     "the first row counts up in equal steps, so it could be column names or "
+                     "the first row is rising numbers, which could be column names or "
                      "values; begin the file with a header whose names hold letters");
         return blame_line(table, err);
     }
@@ -281,7 +283,12 @@ enum status table_check_mark(const struct table *table, struct error *err)
     return STATUS_INVALID;
 }
 
-/* Every cell but a plain number with the file's known mark. */
+static bool has_known_mark(const struct table *table, struct number number)
+{
+    return !number.mark || (number.mark == table->mark && table->mark_is_certain);
+}
+
+/* Every cell but a number with the file's known mark. */
 __attribute__((noinline)) static enum status read_unusual(struct table *table, size_t column,
                                                           float *value, const char *advice,
                                                           struct error *err)
@@ -304,11 +311,13 @@ __attribute__((noinline)) static enum status read_unusual(struct table *table, s
     if (!cell_is_gap(cell) && !number_parse(cell.text, cell.size, &number)) {
         bool grouped = strpbrk(cell.text, "0123456789") && strpbrk(cell.text, ".,' ") &&
                        !cell.text[strspn(cell.text, "+-0123456789.,' ")];
-        status = table_blame(table, column, err, ", which is not a number; %s%s",
-                             grouped ? "remove any thousands separators, or " : "", advice);
+        const char *hint = grouped ? "remove any thousands separators, or " : "";
+        if (!grouped && table->line == table->dialect.line)
+            hint = "no header was found, so add one (below any title), or ";
+        status = table_blame(table, column, err, ", which is not a number; %s%s", hint, advice);
     } else if (isinf(number.value)) {
         status = table_blame(table, column, err, ", beyond float32's range of about 3.4e38");
-    } else if (number.mark && (number.mark != table->mark || !table->mark_is_certain)) {
+    } else if (!has_known_mark(table, number)) {
         status = note_mark(table, column, cell, number.mark, err);
     }
     *value = number.value;
@@ -320,10 +329,14 @@ enum status table_numbers(struct table *table, const size_t *columns, size_t cou
                           bool *gaps, const char *advice, struct error *err)
 {
     for (size_t i = 0; i < count; i++) {
+        i += number_parse_plain(table->record.cells, columns + i, count - i,
+                                table->mark_is_certain ? table->mark : 0, values + i);
+        if (i == count)
+            break;
         struct cell cell = table->record.cells[columns[i]];
         struct number number;
         if (!number_parse(cell.text, cell.size, &number) || isinf(number.value) ||
-            ((number.mark != 0) & ((number.mark != table->mark) | !table->mark_is_certain))) {
+            !has_known_mark(table, number)) {
             if (read_unusual(table, columns[i], &number.value, advice, err))
                 return err->status;
             *gaps |= isnan(number.value) != 0;
