@@ -59,3 +59,11 @@ void text_printable(char *to, size_t capacity, const char *from)
     }
     to[used] = '\0';
 }
+
+bool text_is_printable(const char *text, size_t length)
+{
+    size_t at = 0;
+    for (size_t step = 1; at < length && step > 0; at += step)
+        step = printable_length((const unsigned char *)text + at);
+    return at == length;
+}

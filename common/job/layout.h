@@ -5,8 +5,10 @@
 
 #include <stdint.h>
 
-#define LAYOUT_ALIGN 16 /* Elements: a cache line of float32. */
+#define LAYOUT_ALIGN 16  /* Elements: a cache line of float32. */
+#ifndef LAYOUT_CHUNK_MIN /* The simulator gives tiny models many chunks. */
 #define LAYOUT_CHUNK_MIN 4096
+#endif
 #define LAYOUT_CHUNK_MAX 65536
 
 struct range {

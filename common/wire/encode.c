@@ -1,6 +1,7 @@
 #include <msgpack.h>
 #include <string.h>
 
+#include "common/base/text.h"
 #include "common/wire/schema.h"
 
 static int append(void *context, const char *bytes, size_t size)
@@ -18,26 +19,10 @@ static void pack_word(msgpack_packer *packer, const char *word)
 
 /* Strict decoders reject a `str` that is not UTF-8, so a text that quotes a file's bytes, or that
  * was cut inside a character, goes as `bin`. */
-static bool is_utf8(const unsigned char *text, size_t size)
-{
-    for (size_t at = 0; at < size;) {
-        unsigned char lead = text[at++];
-        if (lead < 0x80)
-            continue;
-        size_t more = lead >= 0xf0 ? 3 : lead >= 0xe0 ? 2 : 1;
-        if (lead < 0xc2 || lead > 0xf4 || more > size - at)
-            return false;
-        for (; more > 0; more--)
-            if ((text[at++] & 0xc0) != 0x80)
-                return false;
-    }
-    return true;
-}
-
 static void pack_string(msgpack_packer *packer, const char *text, size_t max_length)
 {
     size_t length = strnlen(text, max_length);
-    if (is_utf8((const unsigned char *)text, length))
+    if (text_is_printable(text, length))
         msgpack_pack_str_with_body(packer, text, length);
     else
         msgpack_pack_bin_with_body(packer, text, length);

@@ -8,7 +8,7 @@
 #include "daemon/core/parts.h"
 
 /* A job of more epochs than this logs at most one a second. */
-#define EPOCHS_ALL_LOGGED 200
+#define EPOCHS_ALL_LOGGED 100
 
 void describe_score(const struct server *server, const char *set, const struct score *score,
                     char *text, size_t capacity)
@@ -56,8 +56,9 @@ void course_step_closed(struct server *server, const struct tally *tally)
         lead->first_step = tally->step;
         lead->first_step_us = server->now_us;
         say(server, LEVEL_INFO,
-            "step %" PRId64 " of %" PRId64 " taken: %" PRId64 " parameters, %d workers",
-            tally->step + 1, plan->steps, server->declaration->total, lead->ready_count);
+            "step %" PRId64 " of %" PRId64 " taken: %" PRId64 " parameters, %d worker%s",
+            tally->step + 1, plan->steps, server->declaration->total, lead->ready_count,
+            lead->ready_count == 1 ? "" : "s");
     }
     lead->last_step_us = server->now_us;
 

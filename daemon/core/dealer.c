@@ -69,11 +69,30 @@ static void send_assignment(struct server *server, const struct round *round, in
                                 .loss = progress_loss(&server->lead->progress)});
 }
 
+/* A worker can be lost having reached one shard but not another. */
+static void note_shards_apart(struct server *server, const struct round *round, int slot)
+{
+    const struct shard_seat *shards = server->lead->shards;
+    int behind = NOBODY;
+    bool any_ahead = false;
+    for (int task = 0; task < server->config->cluster.shards; task++) {
+        any_ahead =
+            any_ahead || (shards[task].version > round->step && shards[task].version != NEVER);
+        behind = shards[task].version == round->step ? task : behind;
+    }
+    if (round->kind == WORK_TRAIN && any_ahead && behind != NOBODY)
+        say(server, LEVEL_INFO,
+            "psd %d lacks slot %d of step %" PRId64 ", which other shards have closed", behind,
+            slot, round->step);
+}
+
 static void assign(struct server *server, struct round *round, int slot, int task)
 {
     struct round_slot *state = &round->slots[slot];
     bool handed_on = state->owner != NOBODY || state->orphaned;
     server->lead->takeovers += handed_on;
+    if (state->orphaned)
+        note_shards_apart(server, round, slot);
     round->owned += state->owner == NOBODY;
     state->owner = task;
     state->orphaned = false;

@@ -24,7 +24,8 @@ void peer_send(struct server *server, struct peer *peer, const struct message *m
         return;
     peer->sent_us = server->now_us;
     server->bytes_sent += message->size;
-    peer->congested = server->host.send(peer->connection, message) >= SEND_WINDOW_BYTES;
+    if (server->host.send(peer->connection, message) >= SEND_WINDOW_BYTES)
+        peer->congested = true;
 }
 
 void peer_send_document(struct server *server, struct peer *peer, struct message message,

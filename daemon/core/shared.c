@@ -127,9 +127,8 @@ static void remember(struct shared *shared, const char *client, int64_t id, json
 
 static enum status check_new_name(const struct shared *shared, const char *name, struct error *err)
 {
-    char printable[SHARED_NAME_MAX + 1];
-    text_printable(printable, sizeof printable, name);
-    if (!name[0] || strcmp(printable, name) != 0)
+    size_t length = strlen(name);
+    if (length == 0 || length > SHARED_NAME_MAX || !text_is_printable(name, length))
         return error_set(err, STATUS_INVALID,
                          "a variable's name is 1 to %d bytes of printable UTF-8", SHARED_NAME_MAX);
     if (json_object_size(shared->variables) >= SHARED_VARIABLES_MAX)

@@ -60,7 +60,7 @@ struct peer {
     int task;
     int64_t instance;
     bool shared, trained, welcomed;
-    bool congested;    /* Has a window's worth unsent. */
+    bool congested;    /* Had a window's worth unsent, and has not drained since. */
     int64_t lent_step; /* The oldest version that unsent payloads point at, or NEVER. */
     int64_t since_us, heard_us, sent_us;
     int64_t challenge; /* Contending: the ping that the holder must answer. Else its last pong. */

@@ -178,7 +178,8 @@ Test(codec, what_a_later_release_adds_is_passed_over)
 /* Strict decoders reject each of these in a `str`. */
 Test(codec, text_that_is_not_utf8_goes_as_bin)
 {
-    static const char *const texts[] = {"\xff", "caf\xc3", "\xc0\x80"};
+    static const char *const texts[] = {"\xff",         "caf\xc3",      "\xc0\x80",
+                                        "\xed\xa0\x80", "\xe0\x80\x80", "\xf4\x90\x80\x80"};
     for (size_t i = 0; i < COUNT_OF(texts); i++) {
         size_t size =
             message_encode(&(struct message){.type = MSG_NOTE, .text = texts[i]}, encoded);

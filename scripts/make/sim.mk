@@ -1,0 +1,31 @@
+# The deterministic simulator.
+#   make sim [SEED=1] [SCHEDULES=20000]   with SCHEDULES=1 it traces that seed
+#   make sim-long                         a million schedules from a random seed
+#   make sim-mutants                      plants bugs in a scratch copy; each must be caught
+
+SCHEDULES ?= 20000
+TEST_TARGETS += sim sim-sanitized
+
+.PHONY: sim sim-sanitized sim-long sim-mutants
+
+# The only product code that is built differently: tiny models get many chunks.
+$(BUILD)/obj/tests/sim/layout.o: common/job/layout.c Makefile
+	@mkdir -p $(@D)
+	$(COMPILE) -DLAYOUT_CHUNK_MIN=16 -c $< -o $@
+
+$(BUILD)/tests/sim: $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard tests/sim/*.c)) \
+        $(BUILD)/obj/tests/sim/layout.o $(call objects,daemon/core/*.c) $(COMMON)
+	@mkdir -p $(@D)
+	$(LINK) $^ $(COMMON_LIBS) -o $@
+
+sim: $(BUILD)/tests/sim
+	ASAN_OPTIONS=abort_on_error=1 $< $(or $(SEED),1) $(SCHEDULES)
+
+sim-sanitized:
+	@+$(REMAKE) -s $(SANITIZE) sim SEED=1000001 SCHEDULES=1000
+
+sim-long: $(BUILD)/tests/sim
+	$< $(or $(SEED),$$(od -An -N4 -tu4 /dev/urandom)) 1000000
+
+sim-mutants:
+	$(PYTHON) tests/sim/mutants.py

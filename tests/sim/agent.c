@@ -1,0 +1,147 @@
+/* Control requests, resent until answered; and users who add to a shared variable, save, export and
+ * stop the job while it runs. */
+#include <inttypes.h>
+#include <string.h>
+
+#include "tests/sim/sim.h"
+
+#define RETRY_US (20 * MILLISECOND)
+
+void agent_ask(struct process *process, struct message request)
+{
+    struct agent *agent = &process->agent;
+    request.type = MSG_REQUEST;
+    request.id = agent->request.id + 1;
+    agent->request = request;
+    agent->active = true;
+    agent->sent = false;
+    agent->retry_us = world.now_us;
+}
+
+void agent_lost(struct process *process)
+{
+    struct agent *agent = &process->agent;
+    if (agent->endpoint)
+        net_close(agent->endpoint, true, false);
+    agent->endpoint = NULL;
+    agent->retry_us = agent->active ? world.now_us + draw_delay_us(RETRY_US) : NEVER;
+}
+
+void agent_step(struct process *process)
+{
+    struct agent *agent = &process->agent;
+    agent_lost(process);
+    if (!(agent->endpoint = net_connect(process, 0, false)))
+        return;
+    agent->endpoint->is_control = true;
+    agent->retry_us = world.now_us + world.scenario.config.timeouts.worker_us;
+    net_send(agent->endpoint, &(struct message){.type = MSG_HELLO,
+                                                .magic = WIRE_MAGIC,
+                                                .version = WIRE_VERSION,
+                                                .job = world.scenario.config.job,
+                                                .role = ROLE_CONTROL,
+                                                .instance = agent->instance});
+}
+
+static void send_request(struct agent *agent, int64_t since)
+{
+    world.coverage.resends += agent->sent && agent->request.op == OP_ADD;
+    agent->request.since = agent->sent ? agent->request.since : since;
+    agent->request.strict = agent->sent;
+    agent->sent = true;
+    net_send(agent->endpoint, &agent->request);
+}
+
+static void finish(struct process *process, const struct message *reply)
+{
+    process->agent.active = false;
+    agent_lost(process);
+    if (process->kind == PROCESS_USER)
+        user_answered(process, reply);
+}
+
+void agent_deliver(struct process *process, const struct message *message)
+{
+    struct agent *agent = &process->agent;
+    agent->retry_us = world.now_us + world.scenario.config.timeouts.worker_us;
+    if (message->type == MSG_PING) {
+        net_send(agent->endpoint, &(struct message){.type = MSG_PONG, .id = message->id});
+    } else if (message->type == MSG_ACCEPT) {
+        send_request(agent, message->since);
+    } else if (message->type == MSG_VALUES) {
+        /* Where timing decides the result, shards need not be at one step while workers are
+         * missing. */
+        if (world.scenario.exact)
+            check_values("an exported model", message->payload, message->offset,
+                         message->size / (int64_t)sizeof(float), message->step);
+        finish(process, message);
+    } else if (message->type == MSG_REPLY &&
+               (agent->request.op != OP_MODEL || message->status != STATUS_OK)) {
+        finish(process, message);
+    } else if (message->type == MSG_ERROR) {
+        violation("a request was refused: %s", message->text);
+    }
+}
+
+void user_start(int task)
+{
+    struct process *process = process_new(PROCESS_USER, task);
+    process->requests_left = 1 + (int)draw(12);
+    process->act_us = draw_delay_us(20 * MILLISECOND);
+}
+
+static void ask_something(struct process *process)
+{
+    static const double one = 1;
+    static const enum request_op others[] = {OP_SAVE, OP_MODEL, OP_MODEL, OP_STATUS, OP_LIST};
+    const struct config *config = &world.scenario.config;
+    if (config->state.dir && world.faults_left > 0 &&
+        config->sync.on_worker_loss != WORKER_LOSS_ABORT && one_in(25)) {
+        world.faults_left--;
+        agent_ask(process, (struct message){.op = OP_STOP});
+    } else if (one_in(2)) {
+        agent_ask(process, (struct message){
+                               .op = OP_ADD, .name = "sum", .payload = &one, .size = sizeof one});
+        world.adds_begun++;
+    } else {
+        agent_ask(process,
+                  (struct message){.op = others[draw(COUNT_OF(others))], .view = VIEW_EXACT});
+    }
+}
+
+void user_step(struct process *process)
+{
+    if (world.lead_has_left || (process->act_us <= world.now_us && process->requests_left-- == 0)) {
+        process_end(process, false);
+    } else if (process->act_us <= world.now_us) {
+        process->act_us = NEVER;
+        ask_something(process);
+    } else {
+        agent_step(process);
+    }
+}
+
+/* Adds of 1 that are each applied once give distinct sums, none above the number begun. */
+static void check_sum(const struct message *reply)
+{
+    double sum;
+    if (reply->status != STATUS_OK)
+        violation("an add failed: %s", reply->text);
+    memcpy(&sum, reply->payload, sizeof sum);
+    if (sum > (double)world.adds_begun)
+        violation("a write was applied twice: the sum is %g after %" PRId64 " adds", sum,
+                  world.adds_begun);
+    if (world.sums_seen[(int)sum])
+        violation("an acknowledged write was lost: the sum is %g again", sum);
+    world.sums_seen[(int)sum] = true;
+    const char *stored = json_string_value(json_object_get(world.disks[0].journal, "variable/sum"));
+    if (world.scenario.config.state.dir && (!stored || strtod(stored, NULL) < sum))
+        violation("a write was acknowledged before it was stored");
+}
+
+void user_answered(struct process *process, const struct message *reply)
+{
+    if (process->agent.request.op == OP_ADD)
+        check_sum(reply);
+    process->act_us = world.now_us + draw_delay_us(10 * MILLISECOND);
+}

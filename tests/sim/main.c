@@ -1,0 +1,63 @@
+/* sim FIRST_SEED COUNT: runs that many schedules, and traces a single one. */
+#include <inttypes.h>
+#include <signal.h>
+#include <stdio.h>
+
+#include "tests/sim/sim.h"
+
+/* Fewer schedules than this say nothing about how often a case is reached. */
+#define SCHEDULES_FOR_COVERAGE 1000
+
+/* The fewest times in a thousand schedules that each hard case must really happen. */
+static const struct {
+    const char *name;
+    size_t offset;
+    int64_t least;
+} cases[] = {
+    {"takeovers", offsetof(struct coverage, takeovers), 500},
+    {"rollbacks", offsetof(struct coverage, rollbacks), 50},
+    {"shards left a step apart", offsetof(struct coverage, shards_apart), 20},
+    {"payloads cut short", offsetof(struct coverage, partial_chunks), 20},
+    {"replaced workers fenced", offsetof(struct coverage, fenced), 10},
+    {"fallbacks from a damaged checkpoint", offsetof(struct coverage, fallbacks), 5},
+    {"writes resent", offsetof(struct coverage, resends), 3},
+    {"shards lost in the ending", offsetof(struct coverage, ending_crashes), 5},
+};
+
+static void on_crash(int number)
+{
+    violation("crashed with signal %d", number); /* NOLINT(bugprone-signal-handler): it exits. */
+}
+
+int main(int argc, char **argv)
+{
+    if (argc != 3) {
+        fputs("usage: sim FIRST_SEED COUNT\n", stderr);
+        return 2;
+    }
+    uint64_t first = strtoull(argv[1], NULL, 10), count = strtoull(argv[2], NULL, 10);
+    signal(SIGABRT, on_crash);
+#ifndef __SANITIZE_ADDRESS__
+    signal(SIGSEGV, on_crash);
+    signal(SIGFPE, on_crash);
+#endif
+
+    int64_t totals[COUNT_OF(cases)] = {0}, events = 0;
+    for (uint64_t seed = first; seed < first + count; seed++) {
+        struct coverage coverage = world_run(seed, count == 1);
+        events += coverage.events;
+        for (size_t i = 0; i < COUNT_OF(cases); i++)
+            totals[i] += *(const int64_t *)((const char *)&coverage + cases[i].offset);
+    }
+    printf("%" PRIu64 " schedules from seed %" PRIu64 " kept every guarantee through %" PRId64
+           " events\n",
+           count, first, events);
+    bool enough = true;
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        bool too_few =
+            count >= SCHEDULES_FOR_COVERAGE && totals[i] * 1000 < cases[i].least * (int64_t)count;
+        printf("%10" PRId64 " %s%s\n", totals[i], cases[i].name, too_few ? ": too few" : "");
+        enough = enough && !too_few;
+    }
+    return enough ? 0 : 1;
+}

@@ -1,0 +1,135 @@
+/* Hosts a server core. */
+#include <string.h>
+
+#include "tests/sim/sim.h"
+
+#define DISK_US (2 * MILLISECOND)
+
+static size_t host_send(void *connection, const struct message *message)
+{
+    return net_send(connection, message);
+}
+
+static void host_spill(void *connection)
+{
+    net_spill(connection);
+}
+
+static void host_close(void *connection)
+{
+    net_close(connection, true, false);
+}
+
+static void host_dial_lead(void *context, int failures)
+{
+    ((struct process *)context)->dial_us = world.now_us + draw_delay_us(world.latency_us) +
+                                           (int64_t)MIN_OF(failures * failures, 500) * MILLISECOND;
+}
+
+static void host_disk(void *context, struct disk_job *job)
+{
+    struct process *process = context;
+    int lane = job->work == DISK_JOURNAL;
+    struct disk_job **end = &process->jobs[lane];
+    if (!*end)
+        process->job_us[lane] = world.now_us + draw_delay_us(DISK_US);
+    while (*end)
+        end = &(*end)->next;
+    *end = job;
+}
+
+static void host_log(void *context, enum log_level level, const char *line)
+{
+    (void)level;
+    trace(context, "%s", line);
+    if (strstr(line, "dropped"))
+        violation("a well-behaved peer was dropped: %s", line);
+    world.coverage.shards_apart += strstr(line, "which other shards have closed") != NULL;
+    world.coverage.fallbacks += strstr(line, "cannot use the checkpoint") != NULL;
+}
+
+static void host_conclude(void *context, const char *result)
+{
+    trace(context, "%s", result);
+}
+
+static int64_t host_random_id(void *context)
+{
+    (void)context;
+    return 1 + (int64_t)draw(INT64_MAX);
+}
+
+/* Backwards, as threads may finish in any order. */
+static void run_all(void *context, void (*work)(void *, size_t), void *argument, size_t count,
+                    size_t elements)
+{
+    (void)context, (void)elements;
+    while (count > 0)
+        work(argument, --count);
+}
+
+void shard_start(int task)
+{
+    const struct config *config = &world.scenario.config;
+    struct process *process = process_new(PROCESS_SHARD, task);
+    struct server_host host = {
+        process,        host_send,
+        host_spill,     host_close,
+        host_dial_lead, host_disk,
+        host_log,       host_conclude,
+        host_random_id, config->cluster.shared_memory ? &sim_shareable : &sim_unshared,
+        &sim_unshared,  {run_all, NULL}};
+    process->server = server_new(config, &(struct server_options){.task = task}, &host);
+    struct error err;
+    json_t *journal = world.disks[task].journal;
+    for (void *at = json_object_iter(journal); at; at = json_object_iter_next(journal, at))
+        if (server_recall(process->server, json_object_iter_key(at),
+                          json_string_value(json_object_iter_value(at)), &err) != STATUS_OK)
+            violation("%s", err.text);
+    if (server_start(process->server, world.now_us, &err) != STATUS_OK)
+        violation("%s", err.text);
+    shard_settle(process);
+}
+
+static void finish_job(struct process *process, int lane)
+{
+    struct disk_job *job = process->jobs[lane];
+    process->jobs[lane] = job->next;
+    process->job_us[lane] = job->next ? world.now_us + draw_delay_us(DISK_US) : NEVER;
+    disk_perform(process->task, job);
+    server_disk_done(process->server, job);
+}
+
+static void finish_dial(struct process *process)
+{
+    process->dial_us = NEVER;
+    struct endpoint *endpoint = process->server->exiting ? NULL : net_connect(process, 0, false);
+    if (endpoint)
+        endpoint->peer = server_dialled(process->server, endpoint);
+    else
+        server_dial_failed(process->server, &(struct error){STATUS_FAILED, "nothing listens"});
+}
+
+void shard_step(struct process *process)
+{
+    server_set_time(process->server, world.now_us);
+    if (process->job_us[0] <= world.now_us)
+        finish_job(process, 0);
+    else if (process->job_us[1] <= world.now_us)
+        finish_job(process, 1);
+    else if (process->dial_us <= world.now_us)
+        finish_dial(process);
+    shard_settle(process);
+}
+
+void shard_settle(struct process *process)
+{
+    enum status status;
+    process->wake_us = world.now_us + MAX_OF(server_advance(process->server), 1);
+    if (!server_has_ended(process->server, &status))
+        return;
+    enum verdict_of_job verdict = process->server->outcome.verdict;
+    faults_note_exit(process, status,
+                     !process->terminated &&
+                         (verdict == JOB_FINISHED || verdict == JOB_EARLY_STOPPED));
+}

@@ -1,0 +1,202 @@
+/* A deterministic simulator. It hosts the product's own server and client cores, and its codec, on
+ * a virtual clock, network and disk, and draws every delay and fault from one seed.
+ *
+ *   scenario.c  the job and its fault-free result      network.c  connections
+ *   shard.c     hosts a server core                    disk.c     checkpoints and journal
+ *   worker.c    hosts a client core and computes       agent.c    control requests
+ *   faults.c    harms processes and restarts them      checks.c   the guarantees
+ *   world.c     the event loop                         main.c     runs many seeds */
+#ifndef PSD_SIM_H
+#define PSD_SIM_H
+
+#include "common/client/core.h"
+
+#include "daemon/core/parts.h"
+
+#define SIM_SHARDS_MAX 3
+#define SIM_WORKERS_MAX 4
+#define SIM_VALUES_MAX 160
+#define SIM_STEPS_MAX 24
+#define SIM_PROCESSES_MAX 18
+#define SIM_USERS 2
+
+/* Where the result depends on timing, every such element has gradient -1 under plain SGD at rate 1,
+ * and so counts the updates that it has seen. */
+#define COUNTER_STRIDE 16
+
+struct scenario {
+    struct config config;
+    struct shared_config counter;
+    double counter_start;
+    int64_t total;
+    struct declaration *declaration;
+    struct plan plan;
+    bool exact; /* Same job, same bits. */
+    float versions[SIM_STEPS_MAX + 1][SIM_VALUES_MAX];
+    int64_t last_step, output_step;
+};
+
+/* A control request, resent until it is answered. */
+struct agent {
+    struct endpoint *endpoint;
+    bool active, sent;
+    int64_t instance, retry_us;
+    struct message request;
+};
+
+enum process_kind { PROCESS_SHARD, PROCESS_WORKER, PROCESS_USER };
+
+struct process {
+    bool alive;
+    enum process_kind kind;
+    int task;
+    int64_t frozen_until_us, cut_until_us;
+    int64_t wake_us, dial_us,
+        act_us; /* The core's timer, the dial's end, the application's turn. */
+    int dial_shard;
+    bool terminated;
+
+    struct server *server;
+    struct disk_job *jobs[2]; /* Files and journal. */
+    int64_t job_us[2];
+
+    struct client *client;
+    struct endpoint *links[SIM_SHARDS_MAX];
+    enum { APP_LOADING, APP_EXCHANGING, APP_WAITING, APP_COMPUTING, APP_LEAVING } app;
+    struct work work;
+    int64_t uncomputed; /* Elements. */
+    int64_t leave_by_us;
+
+    struct agent agent;
+    int requests_left;
+};
+
+struct frame;
+
+/* One end of a connection. */
+struct endpoint {
+    struct endpoint *next, *other;
+    struct process *owner; /* NULL once closed. */
+    struct peer *peer;     /* At a shard; NULL until it has accepted. */
+    int shard;             /* At a client: whom it leads to. */
+    bool shared, is_control;
+    struct frame *unsent, *inbox;
+    size_t unsent_bytes;
+    int64_t send_us, receive_us;
+    bool at_eof; /* After the inbox. */
+    void *into;  /* Where the payload in progress goes. */
+    struct region **mapped;
+    size_t mapped_count, mapped_capacity;
+    struct process *mapper; /* Keeps the mappings while it computes. */
+};
+
+struct stored {
+    struct stored *next;
+    struct snapshot *snapshot;
+    bool damaged;
+};
+
+struct disk {
+    struct stored *checkpoints;
+    json_t *journal;
+};
+
+/* How often the hard cases really happened. */
+struct coverage {
+    int64_t events, takeovers, rollbacks, shards_apart, partial_chunks, fenced, fallbacks, resends,
+        ending_crashes;
+};
+
+struct world {
+    uint64_t seed, random;
+    bool verbose;
+    int64_t now_us;
+    struct scenario scenario;
+    struct process processes[SIM_PROCESSES_MAX];
+    struct endpoint *endpoints;
+    struct disk disks[SIM_SHARDS_MAX];
+    struct decoder *decoder;
+
+    int64_t latency_us;
+    size_t byte_weight; /* Makes a few bytes fill the send window. */
+    int faults_left, fault_odds;
+    int64_t shard_start_us[SIM_SHARDS_MAX], worker_start_us[SIM_WORKERS_MAX];
+    bool worker_seen[SIM_WORKERS_MAX], has_twin[SIM_WORKERS_MAX];
+    bool lead_has_left, has_damage, has_deserter;
+
+    bool has_output;
+    int64_t committed_step;
+    int64_t adds_begun;
+    bool sums_seen[64];
+    struct coverage coverage;
+};
+
+extern struct world world;
+
+/* world.c */
+uint64_t draw(uint64_t below);
+bool one_in(uint64_t odds);
+int64_t draw_delay_us(int64_t usual_us); /* Now and then far longer. */
+_Noreturn void violation(const char *format, ...) PRINTF_LIKE(1);
+void trace(const struct process *process, const char *format, ...) PRINTF_LIKE(2);
+struct process *process_new(enum process_kind kind, int task);
+struct process *process_find(enum process_kind kind, int task);
+void process_settle(struct process *process);
+/* With `silently`, its peers are not told, as when a host loses power. */
+void process_end(struct process *process, bool silently);
+struct coverage world_run(uint64_t seed, bool verbose);
+
+/* scenario.c */
+void scenario_draw(struct scenario *scenario);
+struct declaration *scenario_declare(const struct scenario *scenario);
+void scenario_gradient(const struct work *work, int64_t from, int64_t to);
+double scenario_loss(const struct work *work);
+
+/* network.c */
+extern const struct region_allocator sim_shareable, sim_unshared;
+struct endpoint *net_connect(struct process *from, int shard,
+                             bool shared); /* NULL if nobody listens. */
+size_t net_send(struct endpoint *endpoint, const struct message *message);
+void net_spill(struct endpoint *endpoint);
+void net_close(struct endpoint *endpoint, bool flush, bool silently);
+void net_reset(struct endpoint *endpoint);
+int64_t net_due_us(const struct endpoint *endpoint);
+void net_step(struct endpoint *endpoint);
+void net_sweep(void);
+
+/* shard.c, worker.c and agent.c */
+void shard_start(int task);
+void shard_step(struct process *process);
+void shard_settle(struct process *process);
+void worker_start(int task);
+void worker_step(struct process *process);
+void worker_settle(struct process *process);
+void user_start(int task);
+void user_step(struct process *process);
+void user_answered(struct process *process, const struct message *reply);
+void agent_ask(struct process *process, struct message request);
+void agent_step(struct process *process);
+void agent_deliver(struct process *process, const struct message *message);
+void agent_lost(struct process *process);
+
+/* disk.c */
+void disk_perform(int shard, struct disk_job *job);
+void disk_clear(struct disk *disk);
+bool disk_has_outcome(int shard);
+/* The newest step that every shard could restore, or -1; and how many such checkpoints there are.
+ */
+int64_t disk_newest_common(int *count);
+void disk_damage_newest(int shard);
+
+/* faults.c */
+void faults_inject(void);
+void faults_note_exit(struct process *process, enum status status, bool finished);
+void faults_restart_later(enum process_kind kind, int task);
+
+/* checks.c */
+void check_values(const char *what, const float *values, int64_t first, int64_t count,
+                  int64_t step);
+void check_event(void);
+void check_end(void);
+
+#endif

@@ -1,0 +1,173 @@
+/* Hosts a client core, and plays the application: it takes its time over a slot, reads the values
+ * as it goes, and pushes the gradient in pieces. */
+#include <inttypes.h>
+#include <string.h>
+
+#include "tests/sim/sim.h"
+
+#define COMPUTE_US MILLISECOND
+#define DONE_PATIENCE_US (5 * SECOND)
+
+static void host_dial(void *context, int shard, int failures)
+{
+    struct process *process = context;
+    process->dial_shard = shard;
+    process->dial_us = world.now_us + draw_delay_us(world.latency_us) +
+                       (int64_t)MIN_OF(failures * failures, 500) * MILLISECOND;
+}
+
+static size_t host_send(void *context, int shard, const struct message *message)
+{
+    return net_send(((struct process *)context)->links[shard], message);
+}
+
+static void host_close(void *context, int shard)
+{
+    struct process *process = context;
+    if (process->links[shard])
+        net_close(process->links[shard], true, false);
+    else
+        process->dial_us = NEVER;
+    process->links[shard] = NULL;
+}
+
+static void host_log(void *context, enum log_level level, const char *line)
+{
+    (void)level;
+    trace(context, "%s", line);
+}
+
+void worker_start(int task)
+{
+    struct process *process = process_new(PROCESS_WORKER, task);
+    struct client_host host = {process,  host_dial,      host_send,    host_close,
+                               host_log, &sim_shareable, &sim_unshared};
+    process->client = must(
+        client_new(&world.scenario.config, task, process->agent.instance, &host, world.now_us));
+    process->act_us = world.now_us + draw_delay_us(5 * MILLISECOND);
+    world.worker_seen[task] = true;
+    worker_settle(process);
+}
+
+static void declare(struct process *process)
+{
+    struct error err;
+    if (client_declare(process->client, scenario_declare(&world.scenario),
+                       world.scenario.versions[0], "sim", &err) != STATUS_OK)
+        violation("%s", err.text);
+    process->app = APP_WAITING;
+}
+
+static void finish_loading(struct process *process)
+{
+    struct error err;
+    if (!plan_is_pinned(&world.scenario.plan, SET_TRAIN)) {
+        declare(process);
+        return;
+    }
+    if (client_offer(process->client, &process->task, sizeof process->task, &err) != STATUS_OK)
+        violation("%s", err.text);
+    process->app = APP_EXCHANGING;
+}
+
+static void finish_exchange(struct process *process, const psd_bytes *offers)
+{
+    for (int task = 0; task < world.scenario.config.cluster.workers; task++)
+        if (offers[task].size != sizeof task || memcmp(offers[task].data, &task, sizeof task) != 0)
+            violation("worker %d's offer arrived changed", task);
+    declare(process);
+}
+
+static void check_staleness(const struct process *process)
+{
+    const struct scenario *scenario = &world.scenario;
+    const struct work *work = &process->work;
+    for (int64_t i = 0; scenario->config.sync.async && i < scenario->total; i += COUNTER_STRIDE)
+        if (work->values[i] < (float)(work->step - scenario->config.sync.max_staleness) - 0.01f)
+            violation("step %" PRId64 " is computed from values %g updates old", work->step,
+                      (double)work->step - work->values[i]);
+}
+
+static void compute(struct process *process)
+{
+    const struct work *work = &process->work;
+    int64_t from =
+        work->kind == WORK_TRAIN && one_in(2) ? (int64_t)draw((uint64_t)process->uncomputed) : 0;
+    if (work->kind == WORK_TRAIN) {
+        check_staleness(process);
+        scenario_gradient(work, from, process->uncomputed);
+    }
+    if ((process->uncomputed = from) > 0) {
+        client_push_from(process->client, from);
+        process->act_us = world.now_us + draw_delay_us(COMPUTE_US);
+    } else {
+        client_finish(process->client, scenario_loss(work), 0);
+        process->app = APP_WAITING;
+    }
+}
+
+static void finish_dial(struct process *process)
+{
+    int shard = process->dial_shard;
+    bool shared = world.scenario.config.cluster.shared_memory &&
+                  (process->task + shard + world.seed) % 4 != 0;
+    process->dial_us = NEVER;
+    if ((process->links[shard] = net_connect(process, shard, shared)))
+        client_dialled(process->client, shard, shared);
+    else
+        client_dial_failed(process->client, shard,
+                           &(struct error){STATUS_FAILED, "nothing listens"});
+}
+
+void worker_step(struct process *process)
+{
+    client_set_time(process->client, world.now_us);
+    if (process->dial_us <= world.now_us) {
+        finish_dial(process);
+    } else if (process->agent.retry_us <= world.now_us) {
+        agent_step(process);
+    } else if (process->act_us <= world.now_us) {
+        process->act_us = NEVER;
+        if (process->app == APP_LOADING)
+            finish_loading(process);
+        else if (process->app == APP_COMPUTING)
+            compute(process);
+    }
+    worker_settle(process);
+}
+
+static void leave(struct process *process, const struct client_facts *facts)
+{
+    bool finished =
+        facts->result && facts->error.status == STATUS_OK && !strstr(facts->result, "\"stopped\"");
+    if (process->app != APP_LEAVING && facts->result) {
+        if (finished &&
+            (!world.has_output || (world.scenario.config.state.dir && !disk_has_outcome(0))))
+            violation("a worker was released before the output and the outcome were stored");
+        if (finished && facts->progress.step != world.scenario.last_step)
+            violation("a worker saw step %" PRId64 " as the last", facts->progress.step);
+        process->app = APP_LEAVING;
+        process->leave_by_us = world.now_us + DONE_PATIENCE_US;
+        agent_ask(process, (struct message){.op = OP_DONE, .task = process->task});
+    }
+    if (!process->agent.active || world.now_us >= process->leave_by_us) {
+        trace(process, "%s", facts->error.status ? facts->error.text : "released");
+        faults_note_exit(process, facts->error.status, finished);
+    }
+}
+
+void worker_settle(struct process *process)
+{
+    const struct client_facts *facts = client_facts(process->client);
+    if (process->app == APP_EXCHANGING && facts->offers)
+        finish_exchange(process, facts->offers);
+    process->wake_us = world.now_us + MAX_OF(client_advance(process->client), 1);
+    if (process->app == APP_WAITING && client_take(process->client, &process->work)) {
+        process->app = APP_COMPUTING;
+        process->uncomputed = world.scenario.total;
+        bool is_slow = world.seed % 5 == 0 && process->task == 1;
+        process->act_us = world.now_us + draw_delay_us(is_slow ? 20 * COMPUTE_US : COMPUTE_US);
+    }
+    if (facts->over && process->app != APP_COMPUTING && process->app != APP_LOADING)
+        leave(process, facts);
+}
