@@ -245,7 +245,7 @@ enum status client_declare(struct client *client, struct declaration *declaratio
     size_t size = (size_t)declaration->total * sizeof(float);
     client->facts.declaration = client->declaration = declaration;
     client->facts.plan = &client->plan;
-    plan_init(&client->plan, client->config, declaration->rows);
+    plan_init(&client->plan, client->config, declaration);
     client->facts.progress.steps = client->plan.steps;
     client->facts.progress.epochs = plan_epochs(&client->plan);
     client->build = strdup(build ? build : "");

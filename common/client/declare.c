@@ -12,8 +12,10 @@ static json_t *variables_to_json(const psd_model *model)
         json_t *shape = json_array();
         for (int axis = 0; axis < it->rank; axis++)
             json_array_append_new(shape, json_integer(it->shape[axis]));
-        if (json_array_append_new(variables,
-                                  json_pack("{ss so}", "name", it->name, "shape", shape)) != 0) {
+        bool trained = it < model->variables + model->variable_count - model->untrained_count;
+        json_t *variable = json_pack("{ss so so*}", "name", it->name, "shape", shape, "trained",
+                                     trained ? NULL : json_false());
+        if (json_array_append_new(variables, variable) != 0) {
             json_decref(variables);
             return NULL;
         }
@@ -51,6 +53,9 @@ static enum status check_arguments(const psd_model *model, struct error *err)
         model->variable_count > VARIABLES_MAX)
         return error_set(err, STATUS_INVALID,
                          "a model needs its first values, and 1 to %d variables", VARIABLES_MAX);
+    if (model->untrained_count > model->variable_count)
+        return error_set(err, STATUS_INVALID, "the model has %zu variables, but %zu untrained ones",
+                         model->variable_count, model->untrained_count);
     if ((unsigned)model->metric > PSD_RMSE)
         return error_set(err, STATUS_INVALID, "the model's metric is not one of psd_metric");
     for (size_t i = 0; i < model->variable_count; i++) {

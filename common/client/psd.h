@@ -103,6 +103,9 @@ typedef struct psd_model {
     const char *data_digest;     /* Optional: any text that identifies the data's content. */
     const char *const *metadata; /* Optional, for the model file: key, text, key, text, NULL. */
     const char *build; /* Optional: what else decides the bits; psd warns if workers differ. */
+    /* How many of the variables, the last ones, bypass the optimizer: a step just subtracts their
+     * mean "gradient". Push zero for a constant, and old minus new for a running statistic. */
+    size_t untrained_count;
 } psd_model;
 #define PSD_MODEL_INIT            \
     {                             \
@@ -130,6 +133,13 @@ typedef struct psd_slot {
 /* Waits for a slot. Each but PSD_END must be answered by psd_push. When the job has ended well the
  * work is PSD_END; when it has failed, the job's status comes back. */
 PSD_API psd_status psd_next(psd *handle, const psd_slot **slot);
+
+/* For bindings, whose arrays may outlive a slot: keeps the held slot's `values` or `gradient`
+ * addressable, though no longer meaningful, past psd_push and psd_close. NULL when out of memory.
+ * Any thread may unpin. */
+typedef struct psd_pin psd_pin;
+PSD_API psd_pin *psd_pin_array(const float *array);
+PSD_API void psd_unpin(psd_pin *pin);
 
 /* Optional: says that the gradient is final from element `offset` to its end, so that this part
  * travels while the rest is computed. */

@@ -4,6 +4,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "common/base/mapping.h"
 #include "common/client/handle.h"
 #include "common/job/shuffle.h"
 
@@ -171,6 +172,16 @@ psd_status psd_next(psd *handle, const psd_slot **slot)
                                   .epoch = client_facts(client)->progress.epoch};
     *slot = &handle->slot;
     return leave(handle, client, status);
+}
+
+psd_pin *psd_pin_array(const float *array)
+{
+    return mapping_pin(array);
+}
+
+void psd_unpin(psd_pin *pin)
+{
+    mapping_unpin(pin);
 }
 
 psd_status psd_push_from(psd *handle, size_t offset)

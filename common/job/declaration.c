@@ -69,6 +69,11 @@ static enum status add_variable(struct declaration *declaration, const json_t *j
         return error_set(err, STATUS_INVALID,
                          "with \"%s\" the model passes the limit of %" PRId64 " parameters", name,
                          PARAMETERS_MAX);
+    bool trained = !json_is_false(json_object_get(json, "trained"));
+    if (trained && declaration->trained < declaration->total)
+        return error_set(err, STATUS_INVALID, "\"%s\" must come before the untrained variables",
+                         name);
+    declaration->trained += trained ? variable.count : 0;
     declaration->total += variable.count;
     declaration->variables[declaration->variable_count++] = variable;
     return STATUS_OK;

@@ -6,7 +6,8 @@
  *    "metadata": {"key": "text", ...}}
  *
  * A list of row counts, one a worker, marks a set of which each worker holds its own part. Only
- * "variables" and the training rows are required. */
+ * "variables" and the training rows are required. The last variables may have "trained": false, and
+ * then bypass the optimizer. */
 #ifndef PSD_JOB_DECLARATION_H
 #define PSD_JOB_DECLARATION_H
 
@@ -49,6 +50,7 @@ struct declaration {
     struct variable *variables;
     size_t variable_count;
     int64_t total;
+    int64_t trained; /* The elements before this one are the optimizer's. */
     struct row_counts rows[SET_COUNT];
     enum metric metric;
     json_t *metadata; /* Strings by key, or NULL. */

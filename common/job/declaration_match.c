@@ -59,6 +59,11 @@ static enum status match_variables(const struct declaration *job,
     if (job->variable_count != newcomer->variable_count)
         return error_set(err, STATUS_REFUSED, "the number of variables is %zu, but the job has %zu",
                          newcomer->variable_count, job->variable_count);
+    if (job->trained != newcomer->trained)
+        return error_set(err, STATUS_REFUSED,
+                         "the number of trained parameters is %" PRId64
+                         ", but the job has %" PRId64,
+                         newcomer->trained, job->trained);
     return STATUS_OK;
 }
 

@@ -28,11 +28,13 @@ enum status plan_check(const struct config *config, const struct row_counts rows
 }
 
 void plan_init(struct plan *plan, const struct config *config,
-               const struct row_counts rows[SET_COUNT])
+               const struct declaration *declaration)
 {
+    const struct row_counts *rows = declaration->rows;
     int64_t batch_size = MIN_OF(config->train.batch_size, rows[SET_TRAIN].total);
     *plan = (struct plan){
         .rows = rows,
+        .trained = declaration->trained,
         .batch_size = batch_size,
         .epoch_steps = (rows[SET_TRAIN].total + batch_size - 1) / batch_size,
         .steps = config->train.steps ? config->train.steps : STEPS_MAX,

@@ -9,6 +9,7 @@
 struct plan {
     const struct row_counts *rows; /* Borrowed, indexed by enum data_set. */
     int64_t batch_size, epoch_steps, steps;
+    int64_t trained; /* As in the declaration. */
     int train_slots, evaluation_slots;
 };
 
@@ -22,7 +23,7 @@ enum status plan_check(const struct config *config, const struct row_counts rows
                        struct error *err);
 
 void plan_init(struct plan *plan, const struct config *config,
-               const struct row_counts rows[SET_COUNT]);
+               const struct declaration *declaration);
 
 /* Counts an unfinished last one. */
 int64_t plan_epochs(const struct plan *plan);

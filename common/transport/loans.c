@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "common/base/mapping.h"
 #include "common/base/util.h"
 
 #define LOAN_ALIGNMENT 4
@@ -143,7 +144,7 @@ void loans_fini(struct loans *loans)
 {
     const struct loan *borrowed = fifo_head(&loans->borrowed);
     for (size_t i = 0; i < table_count(&loans->borrowed); i++)
-        munmap(borrowed[i].base, (size_t)borrowed[i].size);
+        mapping_unmap(borrowed[i].base, (size_t)borrowed[i].size);
     while (loans->arrived_count > 0)
         close(loans->arrived_fds[--loans->arrived_count]);
     fifo_fini(&loans->lent);

@@ -8,6 +8,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "common/base/mapping.h"
 #include "common/base/util.h"
 
 #define HUGE_PAGE_SIZE (2 << 20)
@@ -21,7 +22,7 @@ static void region_destroy(struct region *region)
 {
     if (!region)
         return;
-    munmap(region->base, mapped_size(region->size));
+    mapping_unmap(region->base, mapped_size(region->size));
     if (region->fd >= 0)
         close(region->fd);
     free(region);

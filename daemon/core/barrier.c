@@ -311,6 +311,8 @@ static void update_chunk(void *argument, size_t index)
         .weights = update->barrier->weights,
         .gradient_count = (size_t)tally->needed,
     };
+    int64_t trained = update->barrier->plan->trained - (values->range.first + start);
+    span.untrained = span.count - MIN_OF((size_t)MAX_OF(trained, 0), span.count);
     for (size_t i = 0; i < values->state_count; i++)
         span.state[i] = (float *)values->state[i]->base + start;
     if (!(tally->step == STEP_INIT ? install_first_values(&span)

@@ -225,15 +225,14 @@ static struct pair gather(const struct optimizer_span *span, size_t first, size_
     return (struct pair){sum, last.a, 1, last.weight_a};
 }
 
-/* Not inlined, so that no arithmetic moves across the changes of floating-point mode. */
-__attribute__((noinline)) static bool apply_blocks(const struct optimizer_step *step,
-                                                   const struct optimizer_span *span)
+static bool apply_range(const struct optimizer_step *step, const struct optimizer_span *span,
+                        size_t first, size_t end)
 {
     _Alignas(64) float sum[BLOCK];
     enum rule rule = rule_of(step->config);
     bool finite = true;
-    for (size_t first = 0; first < span->count; first += BLOCK) {
-        size_t count = MIN_OF(span->count - first, BLOCK);
+    for (; first < end; first += BLOCK) {
+        size_t count = MIN_OF(end - first, BLOCK);
         float *next = span->next_values + first;
         finite &= update(rule, step, gather(span, first, count, sum), span->values + first, next,
                          span->state[0], span->state[1], first, count);
@@ -241,6 +240,17 @@ __attribute__((noinline)) static bool apply_blocks(const struct optimizer_step *
             bf16_encode(span->next_bf16 + first, next, count);
     }
     return finite;
+}
+
+/* Not inlined, so that no arithmetic moves across the changes of floating-point mode. */
+__attribute__((noinline)) static bool apply_blocks(const struct optimizer_step *step,
+                                                   const struct optimizer_span *span)
+{
+    static const struct optimizer_config sgd = {.kind = OPTIMIZER_SGD};
+    static const struct optimizer_step subtract = {.config = &sgd, .rate = 1};
+    size_t trained = span->count - span->untrained;
+    return apply_range(step, span, 0, trained) &&
+           apply_range(&subtract, span, trained, span->count);
 }
 
 /* The averages of a parameter that gets no gradient decay into denormals, which are slow. */

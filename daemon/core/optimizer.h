@@ -35,6 +35,7 @@ struct optimizer_step optimizer_prepare(const struct optimizer_config *config, d
 
 struct optimizer_span {
     size_t count;
+    size_t untrained; /* So many elements, the last, only have their mean gradient subtracted. */
     const float *values;
     float *next_values;  /* Never overlaps `values`. */
     uint16_t *next_bf16; /* If not NULL, also gets the new values, and gradients are bf16 too. */

@@ -53,7 +53,7 @@ void model_declare(struct server *server, struct declaration *declaration)
     server->declaration = declaration;
     server->plan = (struct plan){0};
     if (declaration)
-        plan_init(&server->plan, server->config, declaration->rows);
+        plan_init(&server->plan, server->config, declaration);
 }
 
 void orders_list_checkpoints(struct server *server)
