@@ -106,7 +106,7 @@ static void draw_declaration(struct scenario *scenario)
     if (declaration_new(json, &scenario->declaration, &err) != STATUS_OK)
         violation("%s", err.text);
     json_decref(json);
-    plan_init(&scenario->plan, config, scenario->declaration->rows);
+    plan_init(&scenario->plan, config, scenario->declaration);
 }
 
 static void take_step(struct scenario *scenario, int64_t step, float state[2][SIM_VALUES_MAX])
