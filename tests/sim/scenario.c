@@ -141,14 +141,15 @@ static void take_step(struct scenario *scenario, int64_t step, float state[2][SI
     double rate =
         optimizer_rate(&config->optimizer, step, scenario->plan.epoch_steps, scenario->plan.steps);
     struct optimizer_step scalars = optimizer_prepare(&config->optimizer, rate, step + 1);
-    optimizer_apply(&scalars, &(struct optimizer_span){total,
-                                                       scenario->versions[step],
-                                                       scenario->versions[step + 1],
-                                                       config->cluster.bf16 ? halves[5] : NULL,
-                                                       {state[0], state[1]},
-                                                       pieces,
-                                                       weights,
-                                                       used});
+    struct optimizer_span span = {.count = total,
+                                  .values = scenario->versions[step],
+                                  .next_values = scenario->versions[step + 1],
+                                  .next_bf16 = config->cluster.bf16 ? halves[5] : NULL,
+                                  .state = {state[0], state[1]},
+                                  .gradients = pieces,
+                                  .weights = weights,
+                                  .gradient_count = used};
+    optimizer_apply(&scalars, &span);
 }
 
 static double validation_loss(const struct scenario *scenario, int64_t step)
