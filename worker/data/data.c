@@ -7,7 +7,7 @@
 
 #define PREFETCH_ROWS 2
 
-const char *const data_set_names[DATA_SETS] = {"train", "validation", "test"};
+const char *const data_set_keys[DATA_SETS] = {"train", "validation", "test"};
 
 bool data_set_is_split(const struct data *data, enum data_set set)
 {

@@ -108,7 +108,7 @@ static void describe_rows(struct page *page, const struct data *data)
         say(page, " (%zu here)", data->selections[DATA_TRAIN].count);
     for (int set = DATA_VALIDATION; set < DATA_SETS; set++)
         if (data->total_rows[set])
-            say(page, ", %" PRId64 " for %s", data->total_rows[set], data_set_names[set]);
+            say(page, ", %" PRId64 " for %s", data->total_rows[set], data_set_keys[set]);
     end_line(page);
 }
 
@@ -132,7 +132,7 @@ enum status describe_data(struct data *data, struct error *err)
     struct page page = {.lines = json_array()};
     for (int set = 0; set < DATA_SETS; set++)
         if (data->parts[set].path)
-            describe_part(&page, &data->parts[set], data_set_names[set]);
+            describe_part(&page, &data->parts[set], data_set_keys[set]);
     describe_inputs(&page, data->schema);
     describe_label(&page, data->schema);
     describe_rows(&page, data);

@@ -39,6 +39,6 @@ enum status describe_data(struct data *data, struct error *err);
 bool data_set_is_split(const struct data *data, enum data_set set);
 
 /* "train", "validation", "test" */
-extern const char *const data_set_names[DATA_SETS];
+extern const char *const data_set_keys[DATA_SETS];
 
 #endif

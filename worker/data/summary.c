@@ -133,7 +133,7 @@ static enum status merge_set(struct merge *merge, enum data_set set, int task, j
             return error_set(err, STATUS_REFUSED,
                              "data.%s differs between this worker and worker %d; give every worker "
                              "the same file",
-                             data_set_names[set], task);
+                             data_set_keys[set], task);
         if (task > 0)
             return STATUS_OK;
     }
