@@ -165,19 +165,19 @@ size_t number_parse_plain(const struct cell *cells, const size_t *columns, size_
             return i;
         uint32_t negative = *cell.text == '-';
         const char *at = cell.text + negative;
-        size_t left = cell.size - negative, decimals = 0;
+        size_t left = cell.size - negative;
         uint64_t digits, fraction;
         size_t whole = take_word(at, left, &digits);
-        if (whole < left) {
-            decimals = left - whole - 1;
-            if (!mark || at[whole] != mark ||
-                take_word(at + whole + 1, decimals, &fraction) != decimals)
-                return i;
-            digits = digits * scales[decimals] + fraction;
-        }
-        float magnitude;
-        if (whole + decimals == 0 || !estimate(digits, -(int)decimals, &magnitude))
+        float magnitude = (float)(int32_t)digits;
+        if (whole == 0)
             return i;
+        if (whole < left) {
+            size_t decimals = left - whole - 1;
+            if (!mark || at[whole] != mark ||
+                take_word(at + whole + 1, decimals, &fraction) != decimals ||
+                !estimate(digits * scales[decimals] + fraction, -(int)decimals, &magnitude))
+                return i;
+        }
         values[i] = with_sign(magnitude, negative) + 0.0f;
     }
     return count;

@@ -19,7 +19,7 @@ struct number {
 bool number_parse(const char *text, size_t size, struct number *number);
 
 /* The fast road for a row. Converts cells[columns[i]] for as long as they are plain: a minus sign,
- * up to 8 digits, `mark` (0 for none) and up to 8 more. Returns how many were. It gives the bits of
+ * 1 to 8 digits, `mark` (0 for none) and up to 8 more. Returns how many were. It gives the bits of
  * number_parse, but 0 for -0, and reads up to CELL_PADDING bytes past a cell. */
 size_t number_parse_plain(const struct cell *cells, const size_t *columns, size_t count, char mark,
                           float *values);

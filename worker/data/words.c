@@ -54,14 +54,13 @@ static char *from_windows_1252(char *from)
 
 char *word_decode(struct cell cell)
 {
-    char *text = malloc(cell.size + 1);
+    char *text = calloc(cell.size + 1, 1);
     if (!text)
         return NULL;
     size_t size = 0;
     for (size_t i = 0; i < cell.size; i++)
         if (cell.text[i])
             text[size++] = cell.text[i];
-    text[size] = '\0';
     if (is_ascii(text) || is_utf8(text))
         return text;
     char *converted = from_windows_1252(text);
