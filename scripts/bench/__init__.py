@@ -1,0 +1,1 @@
+"""The benchmark behind `make bench`. psd-performance(7) describes its method."""

@@ -1,0 +1,101 @@
+"""Runs psd jobs: through psd-launch, or by hand where a trial must place or kill a process."""
+
+import json
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from bench import procfs
+from bench.case import Bench, Failed, Sample
+from bench.process import DEADLINE_SECONDS, Command, Process, run
+from bench.workload import Job
+
+FIRST_STEP = r"step 1 of \d+ taken"
+
+
+def to_sample(result: Any, **figures: float) -> Sample:
+    if result["state"] != "finished" or not result.get("steps_per_second"):
+        raise Failed(f"the job gave no rate: {json.dumps(result)}")
+    figures["rate"] = result["steps_per_second"]
+    if result.get("test_accuracy") is not None:
+        figures["accuracy"] = result["test_accuracy"]
+    return Sample(figures, result["cluster"]["slots"])
+
+
+class Cluster:
+    """One job in a run directory of its own. Leaving the `with` block ends and removes it all."""
+
+    def __init__(self, bench: Bench, job: Job | Path, overrides: list[str] = []) -> None:
+        self._stack = ExitStack()
+        self._build = bench.build
+        run_dir = Path(self._stack.enter_context(tempfile.TemporaryDirectory(dir=bench.scratch)))
+        file = job if isinstance(job, Path) else run_dir / "bench.yaml"
+        if not isinstance(job, Path):
+            file.write_text(json.dumps(job))
+        self._flags = ["-c", str(file), "--run-dir", str(run_dir)]
+        for override in overrides + bench.overrides:
+            self._flags += ["--set", override]
+
+    def __enter__(self) -> "Cluster":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    def launch(self, worker: Command = (), variables: dict[str, str] = {}) -> Process:
+        command: Command = [self._build / "psd-launch", *self._flags, "--json",
+                            *(["--", *worker] if worker else [])]
+        launcher = Process("psd-launch", command, variables, own_session=True)
+        return self._stack.enter_context(launcher)
+
+    def start_shard(self, task: int, prefix: Command = ()) -> Process:
+        command: Command = [*prefix, self._build / "psd", *self._flags, "--task", task]
+        shard = self._stack.enter_context(Process(f"psd {task}", command))
+        shard.expect("^listening ")
+        return shard
+
+    def start_worker(self, task: int, prefix: Command = ()) -> Process:
+        command: Command = [*prefix, self._build / "psd-worker", "train", *self._flags,
+                            "--task", task, "--json"]
+        return self._stack.enter_context(Process(f"worker {task}", command))
+
+    def step(self) -> int:
+        return int(run([self._build / "psctl", *self._flags, "get", "global_step"]))
+
+    def check(self) -> Any:
+        return json.loads(run([self._build / "psd", *self._flags, "--check", "--json"]))
+
+
+def train(bench: Bench, job: Job) -> Sample:
+    """Times a whole job as a user runs it."""
+    with Cluster(bench, job) as cluster:
+        return time_launch(cluster.launch())
+
+
+def time_launch(launcher: Process) -> Sample:
+    return to_sample(launcher.result(), seconds=launcher.wait() - launcher.started_at,
+                     first_step_seconds=launcher.expect(FIRST_STEP)[0] - launcher.started_at)
+
+
+def measure_memory(bench: Bench, job: Job) -> Sample:
+    """Sums the peaks of all that runs during training. The polling spoils the run's timing."""
+    with Cluster(bench, job) as cluster:
+        launcher = cluster.launch()
+        launcher.expect(FIRST_STEP)
+        peaks = dict.fromkeys(procfs.session_members(launcher.pid), 0)
+        for _ in polling(launcher):
+            peaks = {pid: max(peak, procfs.peak_bytes(pid)) for pid, peak in peaks.items()}
+        launcher.wait()
+        if sum(peak > 0 for peak in peaks.values()) < job["cluster"]["worker"] + 2:
+            raise Failed("the job ended before its memory could be read")
+        return Sample({"peak_bytes": sum(peaks.values())})
+
+
+def polling(process: Process, interval_seconds: float = 0.001) -> Iterator[None]:
+    """Yields again and again, until the process ends or has had its time."""
+    while process.ended_at is None and time.monotonic() < process.started_at + DEADLINE_SECONDS:
+        yield
+        time.sleep(interval_seconds)

@@ -1,0 +1,81 @@
+"""Private networks. No namespace has a name, so each vanishes with its last process."""
+
+import ctypes
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from bench.case import Bench, Failed, Skipped
+from bench.process import Process, run
+
+CLONE_NEWUSER = 0x10000000
+CLONE_NEWNET = 0x40000000
+BURST_BYTES = 32 << 10  # Small beside a step's traffic, or idle time would buy bandwidth.
+QUEUE_BYTES = 8 << 20  # Large beside it, so that no packet is dropped.
+
+
+@dataclass(frozen=True)
+class Host:
+    address: str
+    device: str
+    prefix: tuple[str, ...] = ()  # Runs a command there.
+
+
+LOOPBACK = Host("127.0.0.1", "lo")
+
+
+def isolate() -> bool:
+    """Moves this process, which must have one thread, to a network that has only loopback."""
+    unshare, user, group = ctypes.CDLL(None).unshare, os.getuid(), os.getgid()
+    if unshare(CLONE_NEWNET) != 0:
+        if unshare(CLONE_NEWUSER | CLONE_NEWNET) != 0:
+            return False
+        Path("/proc/self/setgroups").write_text("deny")
+        Path("/proc/self/uid_map").write_text(f"0 {user} 1")
+        Path("/proc/self/gid_map").write_text(f"0 {group} 1")
+    run("ip link set dev lo up".split())
+    return True
+
+
+def new_namespace(stack: ExitStack) -> tuple[int, tuple[str, ...]]:
+    """Returns the process that holds it, and the prefix that enters it."""
+    holder = stack.enter_context(Process("a namespace's holder", [
+        "unshare", "--net", "sh", "-c", "ip link set dev lo up && echo up && exec sleep infinity"]))
+    holder.expect("^up$")
+    return holder.pid, ("nsenter", f"--target={holder.pid}", "--net")
+
+
+def build_hosts(stack: ExitStack, count: int, mbit: int) -> list[Host]:
+    limit = f"root tbf rate {mbit}mbit burst {BURST_BYTES} limit {QUEUE_BYTES}"
+    _, switch = new_namespace(stack)
+    run([*switch, *"ip link add name switch0 up type bridge".split()])
+    hosts = []
+    for index in range(count):
+        pid, prefix = new_namespace(stack)
+        host, port = Host(f"10.0.0.{index + 1}", "eth0", prefix), f"port{index}"
+        for where, command in [
+            (switch, f"ip link add name {port} type veth peer name {host.device} netns {pid}"),
+            (switch, f"ip link set dev {port} master switch0 up"),
+            (switch, f"tc qdisc add dev {port} {limit}"),
+            (prefix, f"ip address add {host.address}/24 dev {host.device}"),
+            (prefix, f"ip link set dev {host.device} up"),
+            (prefix, f"tc qdisc add dev {host.device} {limit}"),
+        ]:
+            run([*where, *command.split()])
+        hosts.append(host)
+    return hosts
+
+
+@contextmanager
+def switched_hosts(bench: Bench, count: int) -> Iterator[list[Host]]:
+    """Hosts on one bridge, each behind a link that is limited in both directions."""
+    if not bench.isolated:
+        raise Skipped("no privilege to make network namespaces")
+    with ExitStack() as stack:
+        try:
+            hosts = build_hosts(stack, count, bench.link_mbit)
+        except Failed as error:
+            raise Skipped(f"cannot build a bridge with tbf links here: {error}") from error
+        yield hosts
