@@ -68,6 +68,7 @@ def prepare(arguments: argparse.Namespace) -> Bench:
 
 def measure(arguments: argparse.Namespace) -> int:
     bench = prepare(arguments)
+    bench.scratch.mkdir(exist_ok=True)
     description, status = machine.describe(bench), 0
     setting = dict(description)
     for case in arguments.cases:

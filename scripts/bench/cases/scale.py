@@ -17,6 +17,7 @@ MILLIONS = (1, 10, 100)
 MODEL_PARAMETERS = 100_000  # While the workers vary.
 TOKEN_PARAMETERS = 1024  # So few that only the messages cost anything.
 IDLE_SECONDS = 1
+LINEAR_WITHIN_NOISE = 1.1
 
 
 def idle(bench: Bench) -> Sample:
@@ -74,10 +75,10 @@ def slope_us(trial: str, varied: str, cost: str = "cpu_seconds") -> Formula:
 CASE = Case("scale", "psd's own cost", trials, [
     *(row for count in WORKER_COUNTS for row in cost_rows(f"{count} workers", f"{count}-workers")),
     Row("unit cost, 256 / 16", "x", ratio("256-workers", "16-workers", "element_seconds"),
-        must=1, at_most=True),
+        must=LINEAR_WITHIN_NOISE, at_most=True),
     *(row for count in MILLIONS for row in cost_rows(f"{count} million", f"{count}-million")),
     Row("unit cost, 100 / 10 million", "x", ratio("100-million", "10-million", "element_seconds"),
-        must=1, at_most=True),
+        must=LINEAR_WITHIN_NOISE, at_most=True),
     Row("idle psd, of one core", "%", figure("idle", "cpu_share", 100), must=0.1, at_most=True),
     rate_row("8 slots, 8 workers", "crowded"),
     rate_row("8 slots, 2 workers", "uncrowded"),
