@@ -11,6 +11,7 @@ logs. Leaving the block kills what still runs, and fails if a sanitizer has repo
 """
 
 import copy
+import itertools
 import json
 import os
 import random
@@ -99,6 +100,18 @@ def read_safetensors(path):
     return tensors, metadata
 
 
+def write_safetensors(path, tensors):
+    """Writes arrays, by name, as float32."""
+    header, content = {}, b""
+    for name, tensor in tensors.items():
+        values = np.asarray(tensor, "<f4")
+        header[name] = {"dtype": "F32", "shape": values.shape,
+                        "data_offsets": [len(content), len(content) + values.nbytes]}
+        content += values.tobytes()
+    text = json.dumps(header).encode()
+    Path(path).write_bytes(len(text).to_bytes(8, "little") + text + content)
+
+
 def clean_environment(additions=None):
     kept = {name: value for name, value in os.environ.items() if not FOREIGN_VARIABLES.match(name)}
     return {**kept, **(additions or {})}
@@ -110,7 +123,7 @@ class Process:
     def __init__(self, job, name, command, *, prefix=(), env=None, cwd=None, pass_fds=()):
         self.job, self.name = job, name
         self.command = [str(word) for word in [*prefix, *command]]
-        stem = job.folder / "logs" / f"{len(job.processes):03}-{name}"
+        stem = job.folder / "logs" / f"{next(job.numbers):03}-{name}"
         self.out_path, self.log_path = Path(f"{stem}.out"), Path(f"{stem}.log")
         with self.out_path.open("wb") as out, self.log_path.open("wb") as log:
             self.popen = STARTER.submit(
@@ -175,6 +188,13 @@ class Process:
             return match
         return self.job.wait_until(search, f"{self.name} to say {pattern!r}", seconds)
 
+    def error(self, status):
+        """Waits for an exit with `status`, and returns its last message, which it gave once."""
+        message = self.wait(status).log.splitlines()[-1].partition(": ")[2]
+        if self.log.count(message) != 1:
+            self.job.fail(f"{self.name} repeated its error")
+        return message
+
     def address(self):
         """Waits until a psd listens, and returns HOST:PORT."""
         return self.wait_log(r"^listening (\S+)\n")[1]
@@ -192,6 +212,7 @@ class Job:
         self.folder = Path(folder).resolve()
         self.file = self.folder / "job.yaml"
         self.processes = []
+        self.numbers = itertools.count()
         self.config = config
         (self.folder / "logs").mkdir(parents=True, exist_ok=True)
         write_table(self.folder / "data.csv", synthetic_rows())
@@ -286,6 +307,14 @@ class Job:
 
     def wait_step(self, step, **options):
         return self.wait_status(lambda status: status["step"] >= step, **options)
+
+    def wait_worker(self, task, *states):
+        """Waits until the lead shows that worker in one of the states."""
+        return self.wait_status(lambda status: status["workers"][task]["state"] in states)
+
+    def wait_joined(self, task):
+        """Waits until that worker has declared its model, so that the job waits only for others."""
+        return self.wait_status(lambda status: f"worker {task}" not in status["waiting_for"])
 
     def wait_until(self, condition, what="a condition", seconds=DEADLINE_SECONDS):
         """Waits for `condition` to return something true, and returns that."""
