@@ -108,6 +108,8 @@ static void stop_serving(struct shard *shard)
 static void keep_polling(uv_idle_t *idle)
 {
     struct shard *shard = idle->data;
+    if (shard->has_events) /* A timer's: the loop must get past its poll to after_events. */
+        return;
     if (system_now_us() - shard->active_us >= POLL_BEFORE_SLEEP_US)
         uv_idle_stop(idle);
     else

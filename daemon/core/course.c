@@ -176,6 +176,8 @@ static void use_pause(struct server *server, bool between_steps)
         return;
     }
     serve_model_request(server);
+    if (requests_find(server, OP_MODEL, REQUEST_WAITING))
+        return; /* The finale would gather another view over it. */
     if (lead->ending != JOB_OPEN && lead->checkpoints.owed == 0 && !is_terminating(server) &&
         lead->phase == PHASE_RUNNING)
         finale_advance(server);
@@ -195,7 +197,7 @@ void course_advance(struct server *server)
         lead->phase != PHASE_BEGINNING) {
         say(server, LEVEL_INFO, "stopped");
         outcome_set(server, JOB_STOPPED);
-        server->outcome.hurried = !server->config->train.enabled;
+        server->outcome.hurried = true;
         return;
     }
     if (lead->phase != PHASE_RUNNING)

@@ -23,8 +23,9 @@ void done_count(struct server *server, int task)
     server->done[task] = true;
     server->done_count++;
     note_progress(server);
-    say(server, LEVEL_INFO, "worker %d is done (%d of %d)", task, server->done_count,
-        server->config->cluster.workers);
+    if (server->outcome.verdict != JOB_FAILED) /* The cause should stay the last line. */
+        say(server, LEVEL_INFO, "worker %d is done (%d of %d)", task, server->done_count,
+            server->config->cluster.workers);
     if (!server->lead)
         return;
     if (!is_over(server))

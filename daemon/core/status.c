@@ -105,7 +105,7 @@ static const char *member_state(const struct server *server, int task)
         return "done";
     if (member->stage == MEMBER_ABSENT)
         return member->lost ? "lost" : "absent";
-    if (member->stage < MEMBER_READY)
+    if (member->stage < MEMBER_AGREED || member->stage == MEMBER_WELCOMED)
         return "joining";
     return member->eligible_us > server->now_us ? "delayed" : member->slow ? "slow" : "ready";
 }

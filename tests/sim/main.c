@@ -2,11 +2,16 @@
 #include <inttypes.h>
 #include <signal.h>
 #include <stdio.h>
+#include <string.h>
+#include <sys/time.h>
 
 #include "tests/sim/sim.h"
 
 /* Fewer schedules than this say nothing about how often a case is reached. */
 #define SCHEDULES_FOR_COVERAGE 1000
+
+/* Processor time after which a schedule must be stuck inside a core. */
+#define SPIN_SECONDS 10
 
 /* The fewest times in a thousand schedules that each hard case must really happen. */
 static const struct {
@@ -26,7 +31,9 @@ static const struct {
 
 static void on_crash(int number)
 {
-    violation("crashed with signal %d", number); /* NOLINT(bugprone-signal-handler): it exits. */
+    violation("%s", number == SIGVTALRM
+                        ? "a core spins"
+                        : strsignal(number)); /* NOLINT(bugprone-signal-handler): it exits. */
 }
 
 int main(int argc, char **argv)
@@ -37,6 +44,7 @@ int main(int argc, char **argv)
     }
     uint64_t first = strtoull(argv[1], NULL, 10), count = strtoull(argv[2], NULL, 10);
     signal(SIGABRT, on_crash);
+    signal(SIGVTALRM, on_crash);
 #ifndef __SANITIZE_ADDRESS__
     signal(SIGSEGV, on_crash);
     signal(SIGFPE, on_crash);
@@ -44,6 +52,7 @@ int main(int argc, char **argv)
 
     int64_t totals[COUNT_OF(cases)] = {0}, events = 0;
     for (uint64_t seed = first; seed < first + count; seed++) {
+        setitimer(ITIMER_VIRTUAL, &(struct itimerval){.it_value.tv_sec = SPIN_SECONDS}, NULL);
         struct coverage coverage = world_run(seed, count == 1);
         events += coverage.events;
         for (size_t i = 0; i < COUNT_OF(cases); i++)
