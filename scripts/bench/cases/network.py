@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from bench import frameworks, link_probe
-from bench.case import Bench, Case, Row, Sample, Trials, figure, rate_row, ratio
+from bench.case import Bench, Case, Round, Row, Sample, Trials, figure, rate_row, ratio
 from bench.cluster import Cluster, to_sample
 from bench.network import Host, switched_hosts
 from bench.process import Process
@@ -13,6 +13,7 @@ from bench.workload import Workload
 
 WORKERS = 4
 MOST_SHARDS = 4
+MODEL_MBIT = 235_146 * 32 / 1e6
 
 
 def probe_link(bench: Bench, sender: Host, receiver: Host) -> Sample:
@@ -51,6 +52,12 @@ def trials(bench: Bench) -> Iterator[Trials]:
         }
 
 
+def lone_shard_link_use(samples: Round) -> float:
+    """Near 100 when the network is the bottleneck and both directions are kept busy."""
+    mbit = samples["1-shard"].figures["rate"] * WORKERS * MODEL_MBIT
+    return 100 * mbit / samples["link"].figures["mbit"]
+
+
 CASE = Case("network", "784-256-128-10, batch 256, 4 workers, limited links", trials, [
     Row("one TCP stream", "Mbit/s", figure("link", "mbit")),
     Row("the same / the limit", "%", figure("link", "of_limit", 100), must=100, at_most=True),
@@ -59,6 +66,7 @@ CASE = Case("network", "784-256-128-10, batch 256, 4 workers, limited links", tr
     rate_row("2 shards", "2-shards"),
     rate_row("4 shards", "4-shards"),
     rate_row("DDP", "ddp"),
+    Row("1 shard: its link's use", "%", lone_shard_link_use),
     Row("2 shards / 1", "x", ratio("2-shards", "1-shard"), must=1.7, aim=1.9),
     Row("bf16 / float32", "x", ratio("bf16", "1-shard"), must=1.7, aim=1.9),
     Row("4 shards / DDP", "x", ratio("4-shards", "ddp"), must=1.1, aim=1.4),
