@@ -58,6 +58,7 @@ void shard_gone(struct server *server, int task, const char *why)
                          ", and without state.dir the job cannot recover",
                          task, why, steps_closed(server));
             job_fail(server, &err);
+            seat->dismissed = true; /* Nothing will restart it, so the lead does not wait. */
         } else {
             say(server, LEVEL_WARNING, "psd %d %s; waiting for it to come back", task, why);
             if (lead->phase != PHASE_GATHERING)
