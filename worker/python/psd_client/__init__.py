@@ -1,0 +1,12 @@
+"""Train any model through a psd cluster, and share variables with its other clients.
+
+Client works on NumPy arrays, and psd_client.torch.Worker on a PyTorch module. See psd_client(3).
+"""
+
+from ._arrays import Gradients, Variables
+from ._client import Client, Progress, Slot, Work
+from ._errors import (ClosedError, DeadlineError, Error, FailedError, InvalidError, RefusedError,
+                      exit_on_error)
+
+__all__ = ["Client", "ClosedError", "DeadlineError", "Error", "FailedError", "Gradients",
+           "InvalidError", "Progress", "RefusedError", "Slot", "Variables", "Work", "exit_on_error"]

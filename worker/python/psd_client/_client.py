@@ -1,0 +1,274 @@
+"""The NumPy client: libpsd's calls as methods."""
+
+import ctypes
+import enum
+import json
+from dataclasses import dataclass
+from typing import (Any, Collection, Iterable, Iterator, Mapping, NamedTuple, Optional,
+                    SupportsFloat)
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from . import _convert, _library
+from ._arrays import Floats, Gradients, Place, Variables, borrow, release_unused
+from ._convert import RowCount, SharedValue, Text
+from ._errors import FailedError, InvalidError
+from ._handle import Handle
+from ._library import library
+
+WORK_END = 3
+
+
+class Work(enum.Enum):
+    TRAIN = 0
+    VALIDATE = 1
+    TEST = 2
+
+
+@dataclass(frozen=True, eq=False)
+class Slot:
+    """A piece of work. `values` and `gradients` are libpsd's memory, and last until push()."""
+
+    work: Work
+    step: int
+    epoch: int
+    index: int
+    seed: int
+    rows: NDArray[np.int64]
+    values: Variables
+    _gradients: Optional[Gradients]
+
+    @property
+    def gradients(self) -> Gradients:
+        """Zero at first; to be set to the mean gradient over the rows."""
+        if self._gradients is None:
+            raise InvalidError("an evaluation slot has no gradients; see the slot's `work`")
+        return self._gradients
+
+    def _expire(self) -> None:
+        self.values._expire()
+        if self._gradients is not None:
+            self._gradients._expire()
+
+
+class Progress(NamedTuple):
+    """The job as last heard of. A figure that is not known yet is NaN."""
+
+    step: int
+    steps: int
+    epoch: int
+    epochs: int
+    loss: float
+    validation_loss: float
+    validation_metric: float
+    applied: int
+    stale: int
+    duplicate: int
+
+
+class Client:
+    """A worker of a psd cluster, or just a user of its shared variables.
+
+        with Client() as client:
+            client.declare({"w": w}, rows=len(x))
+            for slot in client.slots():
+                loss, slot.gradients["w"] = compute(slot.values["w"], x[slot.rows])
+                client.push(loss)
+
+    The arguments are those of psd's programs: -c, --task, --set, --ps and --run-dir. Opening reads
+    the cluster file and dials nothing. Threads may share a client; their calls take turns.
+    """
+
+    def __init__(self, config: Optional[Text] = None, task: Optional[int] = None, *,
+                 overrides: Iterable[str] = (), ps: Optional[str] = None,
+                 run_dir: Optional[Text] = None) -> None:
+        self._handle = Handle(_library.Options(
+            size=ctypes.sizeof(_library.Options),
+            config=_convert.text("config", config),
+            overrides=_convert.texts("overrides", overrides),
+            ps=_convert.text("ps", ps),
+            run_dir=_convert.text("run_dir", run_dir),
+            task=-1 if task is None else _convert.count("task", task, bits=31)))
+        index: int = self._handle.use(library().psd_task)
+        self.task = index if index >= 0 else None
+        self.workers: int = self._handle.use(library().psd_workers)
+        self._places: dict[str, Place] = {}
+        self._metric: Optional[str] = None
+        self._taken = ctypes.POINTER(_library.Slot)()
+        self._slot: Optional[Slot] = None
+        self._result: Optional[dict[str, Any]] = None
+        self._owes_done = False
+
+    def __enter__(self) -> "Client":
+        return self
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        """Counts as done only if training has ended and the block raised nothing."""
+        try:
+            if kind is None and self._owes_done:
+                self.done()
+        finally:
+            self.close()
+
+    def close(self) -> None:
+        """Leaves the job without counting as done. A wait in another thread gets ClosedError."""
+        self._owes_done = False
+        self._handle.close()
+        self._drop_slot()
+        release_unused()
+
+    def done(self) -> None:
+        """Counts this worker as done; psd exits when all are."""
+        self._handle.call(library().psd_done)
+        self._owes_done = False
+
+    def join(self) -> None:
+        """Claims the task index in the background. Call it before a long data load."""
+        self._handle.call(library().psd_join)
+
+    def exchange(self, offer: bytes) -> Optional[list[bytes]]:
+        """Waits for every worker's offer, before declare(). None if the job is already over:
+        then skip declare()."""
+        if not isinstance(offer, bytes):
+            raise InvalidError(f"the offer is a {type(offer).__name__}; expected bytes")
+
+        def exchange(pointer: ctypes.c_void_p) -> Optional[list[bytes]]:
+            offers = ctypes.POINTER(_library.Bytes)()
+            self._handle.check(library().psd_exchange(pointer, offer, len(offer), offers))
+            if not offers:
+                return None
+            return [ctypes.string_at(it.data, it.size) for it in offers[:self.workers]]
+
+        return self._handle.use(exchange)
+
+    def declare(self, variables: Mapping[str, Floats], rows: RowCount, *,
+                validation_rows: RowCount = 0, test_rows: RowCount = 0,
+                metric: Optional[str] = None, untrained: Collection[str] = (),
+                metadata: Optional[Mapping[str, str]] = None, data_digest: Optional[str] = None,
+                build: Optional[str] = None) -> None:
+        """Declares the first values and the data's size, and waits until psd has accepted them.
+
+        A list of row counts says that each worker has a part to itself. The `untrained` variables
+        bypass the optimizer: a step just subtracts their mean gradient.
+        """
+        untrained = frozenset(untrained)
+        places = _convert.lay_out(variables, untrained)
+        values = np.concatenate([variables[name].ravel() for name in places])
+        pairs = [item for pair in (metadata or {}).items() for item in pair]
+        model = _library.Model(
+            size=ctypes.sizeof(_library.Model),
+            variables=_convert.variables(places),
+            variable_count=len(places),
+            values=values.ctypes.data,
+            train=_convert.rows("rows", rows, self.workers),
+            validation=_convert.rows("validation_rows", validation_rows, self.workers),
+            test=_convert.rows("test_rows", test_rows, self.workers),
+            metric=_convert.metric(metric),
+            data_digest=_convert.text("data_digest", data_digest),
+            metadata=_convert.texts("metadata", pairs),
+            build=_convert.text("build", build),
+            untrained_count=len(untrained))
+        self._handle.call(library().psd_declare, model)
+        self._places, self._metric = places, metric
+
+    def slots(self) -> Iterator[Slot]:
+        """Yields slots until the job ends well, or raises its failure. Answer each with push().
+        After an interruption, call it again to go on."""
+        while slot := self._handle.use(self._take_slot):
+            yield slot
+
+    def _take_slot(self, pointer: ctypes.c_void_p) -> Optional[Slot]:
+        if self._slot is not None:
+            raise InvalidError("the last slot was not pushed; answer each with push()")
+        release_unused()
+        # Ctrl-C may have come between psd_next and the use of its slot.
+        if not self._taken or self._taken.contents.work == WORK_END:
+            try:
+                self._handle.check(library().psd_next(pointer, self._taken))
+            except FailedError:
+                if self._fetch_result(pointer):  # psd need not wait to tell us of the failure.
+                    library().psd_done(pointer)
+                raise
+        taken = self._taken.contents
+        if taken.work == WORK_END:
+            self._fetch_result(pointer)
+            self._owes_done = True
+            return None
+        rows = np.empty(taken.row_count, np.int64)
+        ctypes.memmove(rows.ctypes.data, taken.rows, rows.nbytes)
+        values = Variables(self._places, borrow(taken.values, taken.value_count, writable=False))
+        gradients = None
+        if taken.work == Work.TRAIN.value:
+            gradients = Gradients(self._places,
+                                  borrow(taken.gradient, taken.value_count, writable=True))
+            ctypes.memset(taken.gradient, 0, gradients.flat.nbytes)
+        self._slot = Slot(Work(taken.work), taken.step, taken.epoch, taken.index, taken.seed, rows,
+                          values, gradients)
+        return self._slot
+
+    def push(self, loss: SupportsFloat, metric: Optional[SupportsFloat] = None) -> None:
+        """Hands the slot in, without waiting. Both are means over its rows. Only evaluation has a
+        metric: the share of right answers for "accuracy", the squared error for "rmse"."""
+        figures = float(loss), 0.0 if metric is None else float(metric)
+
+        def push(pointer: ctypes.c_void_p) -> None:
+            if self._slot is None:
+                raise InvalidError("there is no slot to push; slots() gives them")
+            if metric is None and self._metric and self._slot.work is not Work.TRAIN:
+                raise InvalidError(f'the metric "{self._metric}" was declared, so an evaluation '
+                                   "must give it beside the loss")
+            self._drop_slot()
+            self._taken = ctypes.POINTER(_library.Slot)()
+            self._handle.check(library().psd_push(pointer, *figures))
+
+        self._handle.use(push)
+
+    def _drop_slot(self) -> None:
+        slot, self._slot = self._slot, None
+        if slot is not None:
+            slot._expire()
+
+    def values(self) -> Variables:
+        """Fetches a copy of the declared model, as train.output would hold it now."""
+        if not self._places:
+            raise InvalidError("values() comes after declare()")
+        flat = np.empty(max(place.span.stop for place in self._places.values()), np.float32)
+        self._handle.call(library().psd_values, flat.ctypes.data, flat.size)
+        return Variables(self._places, flat)
+
+    @property
+    def progress(self) -> Progress:
+        def read(pointer: ctypes.c_void_p) -> Progress:
+            progress = library().psd_get_progress(pointer).contents
+            return Progress(*(getattr(progress, name) for name in Progress._fields))
+
+        return self._handle.use(read)
+
+    @property
+    def result(self) -> Optional[dict[str, Any]]:
+        """The job's result, as --json prints it, once slots() has ended. It outlasts close()."""
+        return self._result
+
+    def _fetch_result(self, pointer: ctypes.c_void_p) -> Optional[dict[str, Any]]:
+        line = library().psd_result(pointer)
+        self._result = json.loads(line) if line else None
+        return self._result
+
+    def get(self, name: str) -> SharedValue:
+        """Reads a shared variable, `global_step` or `epoch`."""
+        result = _library.Shared()
+        self._handle.call(library().psd_get, _convert.text("the name", name), result)
+        return _convert.from_shared(result)
+
+    def set(self, name: str, value: ArrayLike) -> None:
+        """Writes a shared variable, and creates it if need be."""
+        self._handle.call(library().psd_set, _convert.text("the name", name),
+                          _convert.to_shared(value))
+
+    def add(self, name: str, amount: ArrayLike) -> SharedValue:
+        """Adds atomically, exactly once, and returns the sum."""
+        result = _library.Shared()
+        self._handle.call(library().psd_add, _convert.text("the name", name),
+                          _convert.to_shared(amount), result)
+        return _convert.from_shared(result)
