@@ -122,7 +122,9 @@ static enum verdict_of_job ending_at(const struct server *server, int64_t step)
 {
     const struct progress *progress = &server->lead->progress;
     int64_t patience = server->config->train.patience;
-    if (server->lead->stop_wanted && (step < server->plan.steps || server->lead->ready_count == 0))
+    bool can_finish = step >= server->plan.steps && server->lead->ready_count > 0 &&
+                      server->lead->ending != JOB_STOPPED;
+    if (server->lead->stop_wanted && !can_finish)
         return JOB_STOPPED;
     if (validation_due(server, step))
         return JOB_OPEN;

@@ -100,6 +100,7 @@ void finale_advance(struct server *server)
         return;
     if (!gathered->complete || gathered->id == 0 || gathered->step != step ||
         gathered->view != VIEW_BEST) {
+        lead->output_written = false;
         if (!gather_is_in_use(server))
             gather_begin(server, step, VIEW_BEST);
     } else if (!lead->output_written) {
