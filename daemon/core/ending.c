@@ -193,6 +193,9 @@ void ending_advance(struct server *server)
         advance_lead(server);
     else if (!server->exiting)
         advance_follower(server);
+    /* Some may have come while the journal's last commit kept this shard from ending. */
+    for (struct peer *peer = server->peers; peer && server->exiting; peer = peer->next)
+        peer_close(server, peer, NULL);
     server->ended = server->exiting &&
                     (server->ledger.broken || server->ledger.committed == server->ledger.recorded);
 }

@@ -6,7 +6,6 @@ import pytest
 
 from harness import ENDLESS, changed, training
 
-SILENCE_SECONDS = 0.5
 STORED = {"state.dir": "state"}
 
 

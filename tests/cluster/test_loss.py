@@ -1,5 +1,6 @@
 """Workers and shards that are killed, frozen or terminated in the middle of a job."""
 
+import contextlib
 import os
 import re
 import signal
@@ -7,10 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from faults import SILENCE_SECONDS, STORED, advance, endless, stop_and_compare, wait_ready
-from harness import training
-
-QUICK = {"timeouts.worker": SILENCE_SECONDS}
+from faults import STORED, advance, endless, stop_and_compare, wait_ready
+from harness import serving, training
+from raw_peer import RawPeer, frame, hello
 
 
 def start(make_job, changes=None, shards=2, workers=2):
@@ -106,6 +106,21 @@ def test_a_terminated_shard_saves_exits_0_and_resumes(make_job, task):
     assert int(shards[0].wait_log(r"resuming from the checkpoint of step (\d+)")[1]) >= step
     advance(job)
     stop_and_compare(job, make_job, shards, workers)
+
+
+def test_connections_that_arrive_during_the_last_commit_do_not_keep_psd_alive(make_job):
+    psd = make_job(serving(STORED)).psd()
+    with contextlib.ExitStack() as peers:
+        writer = peers.enter_context(RawPeer(psd.address()))
+        writer.send(hello())
+        since = writer.expect("accept")["since"]
+        psd.freeze()
+        writer.send(frame("request", bytes(8), op="set", name="a", id=1, since=since))
+        for _ in range(120):  # More than psd accepts in one turn of its loop.
+            peers.enter_context(RawPeer(psd.address()))
+        psd.signal(signal.SIGTERM)
+        psd.thaw()
+        psd.wait(0)
 
 
 def test_after_sigterm_to_everything_the_same_commands_resume(make_job):

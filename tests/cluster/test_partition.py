@@ -6,8 +6,7 @@ import uuid
 
 import pytest
 
-from faults import (SILENCE_SECONDS, STORED, advance, endless, require, stop_and_compare,
-                    wait_ready)
+from faults import STORED, advance, endless, require, stop_and_compare, wait_ready
 
 HOSTS = ["psd0", "psd1", "worker0", "worker1"]
 BLACK_HOLE = """table inet cut {
@@ -63,7 +62,7 @@ def network():
 
 def test_hosts_cut_off_and_reconnected_leave_the_same_bytes(network, make_job):
     job = make_job(endless({
-        **STORED, "state.every_steps": 200, "timeouts.worker": 2 * SILENCE_SECONDS,
+        **STORED, "state.every_steps": 200, "timeouts.worker": 1,
         "security.key_file": "job.key", "cluster.address_dir": None,
         "cluster.ps": [f"{network.address(host)}:2222" for host in HOSTS[:2]]}))
     job.psctl("keygen", "job.key").wait()
@@ -78,7 +77,8 @@ def test_hosts_cut_off_and_reconnected_leave_the_same_bytes(network, make_job):
         advance(job, **control)
     wait_ready(job, **control)
 
-    for host, notice in [("psd1", "psd 1 was silent"), ("psd0", "psd 1 was silent")]:
+    notice = "psd 1 was silent"
+    for host in ("psd1", "psd0"):
         heard = shards[0].log.count(notice)
         with network.cut_off(host):
             job.wait_until(lambda: shards[0].log.count(notice) > heard, notice)
