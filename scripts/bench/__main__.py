@@ -42,6 +42,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--smoke", action="store_true", help="tiny sizes, to test the benchmark itself")
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="for every psd job")
     add("--link-mbit", type=positive, default=200, help="the network case's link rate")
+    add("--congestion", default="cubic", help="TCP's congestion control on those links")
     add("--results", type=Path, help="the folder for the results")
     add("--show", choices=["text", "mdoc"], help="only print the saved results")
     arguments = parser.parse_args()
@@ -62,8 +63,8 @@ def prepare(arguments: argparse.Namespace) -> Bench:
         pythons = dict.fromkeys(needed, Skipped(
             "the peers listen on every address, and there is no privilege to isolate them"))
     return Bench(build=arguments.build, scratch=arguments.build / "bench", smoke=arguments.smoke,
-                 link_mbit=arguments.link_mbit, overrides=arguments.set, isolated=isolated,
-                 pythons=pythons)
+                 link_mbit=arguments.link_mbit, congestion=arguments.congestion,
+                 overrides=arguments.set, isolated=isolated, pythons=pythons)
 
 
 def measure(arguments: argparse.Namespace) -> int:

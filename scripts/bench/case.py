@@ -25,6 +25,7 @@ class Bench:
     scratch: Path  # Emptied after each case.
     smoke: bool
     link_mbit: int
+    congestion: str  # TCP's congestion control on those links.
     overrides: list[str]  # As --set takes them, for every psd job.
     isolated: bool  # Whether we are in a network namespace of our own.
     pythons: dict[str, str | Skipped]  # By framework.

@@ -26,6 +26,7 @@ def describe(bench: Bench) -> dict[str, str]:
         "memory": f"{memory_bytes / (1 << 30):.0f} GiB",
         "system": f"{platform.freedesktop_os_release()['PRETTY_NAME']}, Linux {platform.release()}",
         "TCP": Path("/proc/sys/net/ipv4/tcp_congestion_control").read_text().strip(),
+        "limited links": f"{bench.link_mbit} Mbit/s, {bench.congestion}",
         "load before": f"{os.getloadavg()[0]:.2f}",
         "psd": f"{run([bench.build / 'psd', '--version']).split()[-1]} ({revision()})",
     }

@@ -47,7 +47,7 @@ def new_namespace(stack: ExitStack) -> tuple[int, tuple[str, ...]]:
     return holder.pid, ("nsenter", f"--target={holder.pid}", "--net")
 
 
-def build_hosts(stack: ExitStack, count: int, mbit: int) -> list[Host]:
+def build_hosts(stack: ExitStack, count: int, mbit: int, congestion: str) -> list[Host]:
     limit = f"root tbf rate {mbit}mbit burst {BURST_BYTES} limit {QUEUE_BYTES}"
     _, switch = new_namespace(stack)
     run([*switch, *"ip link add name switch0 up type bridge".split()])
@@ -61,6 +61,7 @@ def build_hosts(stack: ExitStack, count: int, mbit: int) -> list[Host]:
             (switch, f"tc qdisc add dev {port} {limit}"),
             (prefix, f"ip address add {host.address}/24 dev {host.device}"),
             (prefix, f"ip link set dev {host.device} up"),
+            (prefix, f"ip route replace 10.0.0.0/24 dev {host.device} congctl {congestion}"),
             (prefix, f"tc qdisc add dev {host.device} {limit}"),
         ]:
             run([*where, *command.split()])
@@ -75,7 +76,7 @@ def switched_hosts(bench: Bench, count: int) -> Iterator[list[Host]]:
         raise Skipped("no privilege to make network namespaces")
     with ExitStack() as stack:
         try:
-            hosts = build_hosts(stack, count, bench.link_mbit)
+            hosts = build_hosts(stack, count, bench.link_mbit, bench.congestion)
         except Failed as error:
             raise Skipped(f"cannot build a bridge with tbf links here: {error}") from error
         yield hosts
