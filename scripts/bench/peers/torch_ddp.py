@@ -31,7 +31,7 @@ def train(arguments: argparse.Namespace, net: Any, optimizer: Any, rows: int,
     distributed.init_process_group("gloo", init_method=f"tcp://{arguments.addresses[0]}",
                                    rank=arguments.rank, world_size=arguments.workers)
     model = nn.parallel.DistributedDataParallel(net, gradient_as_bucket_view=True,
-                                                static_graph=True)
+                                                static_graph=True, broadcast_buffers=False)
     batches, clock = training.batches(arguments, rows), training.Clock(arguments.warmup)
     for step in range(1, arguments.steps + 1):
         optimizer.zero_grad()
