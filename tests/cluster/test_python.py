@@ -199,9 +199,11 @@ def test_a_wrong_declaration_is_named(make_job, changes, message):
 def test_calls_out_of_order_are_errors(client):
     with pytest.raises(InvalidError, match="no slot to push"):
         client.push(0)
-    slot = first_slot(client)
+    client.declare(first_values(), len(X))
+    slots = client.slots()
+    slot = next(slots)
     with pytest.raises(InvalidError, match="not pushed"):
-        next(client.slots())
+        next(slots)
     client.push(0)
     with pytest.raises(InvalidError, match="this slot is over"):
         slot.values["w"]
@@ -209,6 +211,12 @@ def test_calls_out_of_order_are_errors(client):
     for call in [lambda: client.get("a"), lambda: next(client.slots()), client.done]:
         with pytest.raises(ClosedError, match="the client is closed"):
             call()
+
+
+def test_a_new_loop_starts_an_unanswered_slot_afresh(client):
+    first_slot(client).gradients["w"].fill(5)
+    again = next(client.slots())
+    assert (again.step, again.gradients["w"].tolist()) == (0, [0, 0, 0])
 
 
 def test_divergence_is_raised_and_psd_ends(job, client):

@@ -174,7 +174,8 @@ class Client:
 
     def slots(self) -> Iterator[Slot]:
         """Yields slots until the job ends well, or raises its failure. Answer each with push().
-        After an interruption, call it again to go on."""
+        After an interruption, call it again to go on: an unanswered slot then starts afresh."""
+        self._drop_slot()
         while slot := self._handle.use(self._take_slot):
             yield slot
 
@@ -182,7 +183,7 @@ class Client:
         if self._slot is not None:
             raise InvalidError("the last slot was not pushed; answer each with push()")
         release_unused()
-        # Ctrl-C may have come between psd_next and the use of its slot.
+        # libpsd may still hold a slot that an exception kept from being pushed.
         if not self._taken or self._taken.contents.work == WORK_END:
             try:
                 self._handle.check(library().psd_next(pointer, self._taken))
@@ -218,9 +219,11 @@ class Client:
             if metric is None and self._metric and self._slot.work is not Work.TRAIN:
                 raise InvalidError(f'the metric "{self._metric}" was declared, so an evaluation '
                                    "must give it beside the loss")
+            psd_push, nothing = library().psd_push, ctypes.POINTER(_library.Slot)()
             self._drop_slot()
-            self._taken = ctypes.POINTER(_library.Slot)()
-            self._handle.check(library().psd_push(pointer, *figures))
+            self._taken = nothing  # No call comes before the next, so no signal handler does.
+            status = psd_push(pointer, *figures)
+            self._handle.check(status)
 
         self._handle.use(push)
 
