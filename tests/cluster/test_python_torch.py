@@ -3,6 +3,7 @@
 import copy
 import csv
 import io
+import os
 import re
 import sys
 
@@ -124,7 +125,7 @@ def test_killing_a_worker_and_psd_changes_no_bit(open_client, make_job):
     victim.wait_log("pausing")
     victim.kill()
     survivor.wait_log("pausing")
-    survivor.freeze()
+    os.waitid(os.P_PID, survivor.pid, os.WSTOPPED | os.WNOWAIT)  # Else it could stop after thaw.
     shard.kill()
     shard, = job.start_shards()
     returned = python(job, *script, task=1)

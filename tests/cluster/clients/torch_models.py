@@ -45,7 +45,7 @@ def build(name):
 def train(model, x, y, pause_step=None, **options):
     with Worker(model, rows=len(x), **options) as worker:
         for rows in worker.slots():
-            if worker.slot.step == pause_step:
+            if pause_step is not None and worker.slot.step >= pause_step:
                 pause_step = None
                 print("pausing")
                 os.kill(os.getpid(), signal.SIGSTOP)
