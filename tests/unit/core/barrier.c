@@ -1,0 +1,149 @@
+#include "daemon/core/barrier.h"
+
+#include <criterion/criterion.h>
+#include <math.h>
+#include <string.h>
+
+#include "common/transport/regions.h"
+
+enum { CHUNK = LAYOUT_CHUNK_MIN, TOTAL = CHUNK + 100 };
+
+static struct config config;
+static struct declaration declaration;
+static struct plan plan;
+static struct barrier *barrier;
+static struct error err;
+
+static void in_turn(void *context, void (*work)(void *, size_t), void *argument, size_t count,
+                    size_t elements)
+{
+    (void)context, (void)elements;
+    for (size_t i = 0; i < count; i++)
+        work(argument, i);
+}
+
+static struct message header(int64_t step, int slot, int64_t chunk)
+{
+    return (struct message){.step = step,
+                            .base = step,
+                            .slot = slot,
+                            .offset = chunk * CHUNK,
+                            .size = (chunk ? TOTAL - CHUNK : CHUNK) * (int64_t)sizeof(float)};
+}
+
+static void push(int64_t step, int slot, int64_t chunk, float value)
+{
+    struct message message = header(step, slot, chunk);
+    cr_assert_eq(barrier_check(barrier, &message, &err), STATUS_OK, "%s", err.text);
+    float *elements = barrier_stage(barrier);
+    for (size_t i = 0; i < (size_t)message.size / sizeof(float); i++)
+        elements[i] = value;
+    message.payload = elements;
+    cr_assert_eq(barrier_add(barrier, &message, NULL, slot, &err), STATUS_OK);
+}
+
+static enum status apply(void)
+{
+    return barrier_has_work(barrier)
+               ? barrier_apply(barrier, &(struct parallel){in_turn, NULL}, &err)
+               : STATUS_OK;
+}
+
+static float value_at(int64_t version, int64_t element)
+{
+    return ((const float *)barrier->values.full[version & 1]->base)[element];
+}
+
+/* Plain SGD at rate 1 from values of 10, with slots of 2, 1 and 1 rows. */
+static void start(int backup_workers)
+{
+    config = (struct config){.sync = {.slots = 3, .backup_workers = backup_workers},
+                             .optimizer = {.kind = OPTIMIZER_SGD, .learning_rate = 1},
+                             .train = {.batch_size = 4, .steps = 9}};
+    declaration =
+        (struct declaration){.total = TOTAL, .trained = TOTAL, .rows[SET_TRAIN].total = 4};
+    plan_init(&plan, &config, &declaration);
+    barrier =
+        barrier_new(&config, &plan, layout_range(TOTAL, 0, 1), &private_regions, &private_regions);
+    push(STEP_INIT, 0, 1, 10);
+    push(STEP_INIT, 0, 0, 10);
+    cr_assert(apply() == STATUS_OK && barrier_close(barrier));
+}
+
+static void finish(void)
+{
+    barrier_free(barrier);
+}
+
+TestSuite(barrier, .fini = finish, .timeout = 60);
+
+Test(barrier, a_chunk_is_updated_once_every_slot_has_it_and_the_old_version_stays)
+{
+    start(0);
+    push(0, 0, 1, 4);
+    push(0, 2, 1, 8);
+    cr_expect_not(barrier_has_work(barrier));
+    push(0, 1, 1, -4);
+    cr_assert_eq(apply(), STATUS_OK);
+    cr_expect_eq(value_at(1, CHUNK), 10 - (2 * 4 + 8 - 4) / 4.0f);
+    cr_expect_eq(value_at(0, CHUNK), 10);
+    cr_expect_null(barrier_close(barrier));
+}
+
+Test(barrier, a_second_copy_changes_nothing_and_is_told_so)
+{
+    start(0);
+    for (int64_t chunk = 1; chunk >= 0; chunk--) {
+        push(0, 0, chunk, 1);
+        push(0, 0, chunk, 99);
+        push(0, 1, chunk, 1);
+        push(0, 2, chunk, 1);
+        cr_assert_eq(apply(), STATUS_OK);
+    }
+    const struct tally *tally = barrier_close(barrier);
+    cr_assert(tally && tally->receipt_count == 4);
+    cr_expect_eq(tally->receipts[0].verdict, VERDICT_APPLIED);
+    cr_expect_eq(tally->receipts[1].verdict, VERDICT_DUPLICATE);
+    cr_expect(value_at(1, 0) == 9 && value_at(1, TOTAL - 1) == 9);
+}
+
+Test(barrier, with_a_backup_only_whole_slots_count_and_share_the_weight)
+{
+    start(1);
+    push(0, 0, 1, 99);
+    push(0, 1, 1, 2);
+    push(0, 1, 0, 2);
+    push(0, 2, 1, 4);
+    cr_expect_not(barrier_has_work(barrier));
+    push(0, 2, 0, 4);
+    push(0, 0, 0, 99);
+    cr_assert_eq(apply(), STATUS_OK);
+    const struct tally *tally = barrier_close(barrier);
+    cr_assert_not_null(tally);
+    cr_expect_eq(tally->receipts[2].verdict, VERDICT_STALE);
+    cr_expect(value_at(1, 0) == 7 && value_at(1, TOTAL - 1) == 7);
+}
+
+Test(barrier, a_gradient_that_is_not_finite_fails_the_step)
+{
+    start(0);
+    for (int slot = 0; slot < 3; slot++)
+        push(0, slot, 1, slot == 1 ? NAN : 1);
+    cr_expect_eq(apply(), STATUS_FAILED);
+    cr_expect_not_null(strstr(err.text, "diverged at step 0"));
+    cr_expect_eq(barrier->values.version, 0);
+}
+
+Test(barrier, pushes_that_fit_no_chunk_slot_or_open_step_are_refused)
+{
+    start(0);
+    struct message bad[] = {header(1, 0, 0), header(-2, 0, 0), header(0, 3, 0), header(0, -1, 0),
+                            header(0, 0, 2), header(0, 0, -1), header(0, 0, 0), header(0, 0, 0),
+                            header(0, 0, 0), header(0, 0, 0)};
+    bad[6].size -= 4;
+    bad[7].size = TOTAL * (int64_t)sizeof(float);
+    bad[8].offset = 16;
+    bad[9].base = -1;
+    for (size_t i = 0; i < sizeof bad / sizeof *bad; i++)
+        cr_expect_eq(barrier_check(barrier, &bad[i], &err), STATUS_INVALID, "push %zu", i);
+}
