@@ -206,6 +206,22 @@ def test_a_signal_interrupts_the_job_after_a_checkpoint(launcher, number):
     assert json.loads(launcher.finish(process, 0)[0])["resumed_from"] >= step
 
 
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_only_sigint_cuts_a_stop_short(launcher, number):
+    script = ("trap 'touch stopping; until [ -e go ]; do sleep 0.01; done; touch done; exit' TERM;"
+              "touch ready; sleep 1000 & wait")
+    process = launcher.start("--set", "cluster.worker=1", "--", "sh", "-c", script,
+                             file="counter.yaml")
+    wait_until((launcher.folder / "ready").exists)
+    process.terminate()
+    wait_until((launcher.folder / "stopping").exists)
+    process.send_signal(number)
+    if number == signal.SIGTERM:
+        (launcher.folder / "go").touch()
+    assert "has not ended" not in launcher.finish(process, 128 + signal.SIGTERM)[1]
+    assert (launcher.folder / "done").exists() == (number == signal.SIGTERM)
+
+
 @pytest.mark.parametrize("kill", [os.kill, os.killpg])
 def test_nothing_outlives_a_killed_launcher(launcher, kill):
     process = launcher.start("--", "sh", "-c", "sleep 1000 & wait", file="counter.yaml")
