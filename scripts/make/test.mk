@@ -1,7 +1,11 @@
 # `make test` installs what is missing and runs every test. Other files in this folder add theirs
 # with `TEST_TARGETS += name`.
+# `make test-deb`, `test-systemd`, `test-slurm` and `test-mpi` run on demand, as root. They install
+# psd, Slurm and Open MPI only in a throwaway copy of this host.
 
-.PHONY: test cluster-tests
+SYSTEM_TESTS := test-deb test-systemd test-slurm test-mpi
+
+.PHONY: test cluster-tests $(SYSTEM_TESTS)
 
 # One target at a time, so that no test competes with a compiler. A failure does not hide the rest.
 test:
@@ -16,3 +20,13 @@ test:
 
 cluster-tests: all
 	PSD_BUILD=$(abspath $(BUILD)) $(PYTHON) -m pytest -rs tests/cluster $(PYTEST_FLAGS)
+
+test-deb: NEEDS := demo
+test-systemd: NEEDS := systemd
+test-slurm: NEEDS := --download $(BUILD)/downloads/slurm slurm
+test-mpi: NEEDS := --download $(BUILD)/downloads/mpi mpi
+$(SYSTEM_TESTS): test-%: deb
+	@scripts/install-deps system
+	@scripts/install-deps $(NEEDS)
+	PSD_BUILD=$(abspath $(BUILD)) PYTHONPATH=tests/cluster $(PYTHON) -m pytest -rs \
+	    tests/system/test_$*.py $(PYTEST_FLAGS)
