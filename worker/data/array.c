@@ -58,6 +58,7 @@ static enum status read_whole(struct array *array, struct input *input, const un
         return wrong_size(array, input, true, err);
     if (map(array, input, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, err))
         return err->status;
+    array->is_private = true;
     madvise(array->mapping, size, MADV_HUGEPAGE);
     if (input_inflate_whole(input, array->mapping, size))
         return STATUS_OK;
@@ -132,8 +133,21 @@ float *array_append(struct array *array)
     return (float *)(array->data + used);
 }
 
+void array_squeeze(struct array *array)
+{
+    const struct array_header *header = &array->header;
+    if (!array->is_private || !array_holds_bytes(array) || header->fortran_order ||
+        !squeezed_init(&array->squeezed, array->data, header->rows, header->width))
+        return;
+    size_t size = header->header_size + array->squeezed.starts[header->rows];
+    if (mremap(array->mapping, array->mapping_size, size, 0) != MAP_FAILED)
+        array->mapping_size = size;
+    array->data = NULL;
+}
+
 void array_fini(struct array *array)
 {
+    squeezed_fini(&array->squeezed);
     if (array->mapping)
         munmap(array->mapping, array->mapping_size);
     free(array->column_offsets);
@@ -220,6 +234,12 @@ void array_read(const struct array *array, size_t row, float *to)
 
 void array_read_features(const struct array *array, size_t row, float *to)
 {
+    if (array->squeezed.words) {
+        _Alignas(CACHE_LINE_BYTES) unsigned char bytes[SQUEEZED_WIDTH_MAX];
+        squeezed_read(&array->squeezed, row, bytes);
+        scale_bytes(bytes, array->header.width, to);
+        return;
+    }
     if (!array_holds_bytes(array))
         array_read(array, row, to);
     else if (!array->header.fortran_order)
@@ -231,7 +251,9 @@ void array_read_features(const struct array *array, size_t row, float *to)
 
 void array_prefetch(const struct array *array, size_t row)
 {
-    if (array->header.fortran_order)
+    if (array->squeezed.words)
+        squeezed_prefetch(&array->squeezed, row);
+    if (array->header.fortran_order || array->squeezed.words)
         return;
     size_t size = MIN_OF(array->header.width * array->header.element_size, PREFETCH_BYTES_MAX);
     for (size_t at = 0; at < size; at += CACHE_LINE_BYTES)

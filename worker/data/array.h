@@ -8,6 +8,7 @@
 #include "common/base/error.h"
 #include "worker/data/array_header.h"
 #include "worker/data/input.h"
+#include "worker/data/squeezed.h"
 
 /* Zeroed, it is fit for array_fini. */
 struct array {
@@ -16,6 +17,8 @@ struct array {
     size_t *column_offsets; /* In Fortran order, where each column starts, in elements. */
     void *mapping;
     size_t mapping_size;
+    bool is_private; /* Its own memory, not a file's pages. */
+    struct squeezed squeezed;
 };
 
 /* Maps a recognised IDX or .npy file, or reads it whole if it is gzipped or a pipe. Call array_fini
@@ -27,6 +30,10 @@ void array_init(struct array *array, size_t width);
 
 /* Adds a row to such an array and returns it, or NULL when out of memory. Earlier rows may move. */
 float *array_append(struct array *array);
+
+/* Frees the memory that zero bytes take, where that pays. Only array_read_features and
+ * array_prefetch may read the array afterwards. */
+void array_squeeze(struct array *array);
 
 void array_fini(struct array *array);
 

@@ -34,6 +34,7 @@ static enum status load_sets(struct data *data, int task, struct error *err)
         if (part_load(part, data->sources[set], task, config, schema->columns, err) ||
             selection_init(&data->selections[set], part, err))
             return err->status;
+        array_squeeze(&part->features); /* Before the next set adds to the peak. */
         size_t width = part->targets.header.width;
         if (set == DATA_TRAIN)
             schema->target_width = width;
