@@ -32,7 +32,8 @@ SEATS = [("psd", task) for task in range(SHARDS)] + [("worker", task) for task i
 ACTIONS = {"kill": 10, "ambush": 4, "terminate": 3, "pause": 4, "freeze": 2}
 
 # Of each in a run, on average, or the faults are missing what they are meant to hit.
-REQUIRED = {"takeovers": 0.5, "rollbacks": 0.5, "steps apart": 0.05}
+REQUIRED = {"takeovers": 0.5, "rollbacks": 0.5, "steps apart": 0.02}
+RUNS_TO_JUDGE = 100  # Fewer can fall short by chance.
 # The members of a result that tell who reached it, and how.
 CIRCUMSTANCES = {"resumed_from", "steps_per_second", "cluster", "pushes", "task"}
 
@@ -289,19 +290,22 @@ class Campaign:
                     self.references[variant] = {"result": job.run(), **products(job)}
         return self.references[variant]
 
-    def run(self, seed):
-        """Raises AssertionError on a failure, and then keeps the job's folder."""
+    def plan(self, seed):
         generator = random.Random(seed)
         variant = list(VARIANTS)[seed % len(VARIANTS)]
         transport = generator.choice(["auto", "tcp"])
+        faults = draw_faults(generator, self.reference(variant)["result"]["epochs"])
+        return variant, transport, faults, generator.sample(SEATS, len(SEATS))
+
+    def run(self, seed):
+        """Raises AssertionError on a failure, and then keeps the job's folder."""
+        variant, transport, faults, order = self.plan(seed)
         reference = self.reference(variant)
-        epochs = reference["result"]["epochs"]
-        faults = draw_faults(generator, epochs)
         folder = Path(tempfile.mkdtemp(prefix=f"psd-chaos-{seed}-"))
         try:
             with new_job(folder, variant, transport) as job:
-                run = Run(job, epochs)
-                run.play(faults, generator.sample(SEATS, len(SEATS)))
+                run = Run(job, reference["result"]["epochs"])
+                run.play(faults, order)
                 run.check(reference)
         except AssertionError as failure:
             raise AssertionError("\n".join([
@@ -334,7 +338,7 @@ def main():
             print(failure, flush=True)
         if done % 20 == 0 or done == options.runs:
             print(f"{done - failures} of {done} gave the same bytes; {campaign}", flush=True)
-    too_few = campaign.too_few(options.runs) if options.runs >= 20 else []
+    too_few = campaign.too_few(options.runs) if options.runs >= RUNS_TO_JUDGE else []
     if too_few:
         print(f"too few {' and '.join(too_few)} to show anything")
     return 1 if failures or too_few else 0

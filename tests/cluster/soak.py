@@ -3,16 +3,19 @@
 import argparse
 import os
 import re
+import struct
 import sys
 import tempfile
 import time
 from pathlib import Path
 
 from harness import ENDLESS, Job, training
+from raw_peer import RawPeer, frame, hello
 
 GROWTH_KIB_MAX = 1024  # A leak of 2 bytes a step, or 120 a reconnect, is more.
-# With checkpoints and validation, in epochs of 27 steps.
-JOB = {**ENDLESS, "state": {"dir": "state", "every_steps": 5000}, "train.batch_size": 2,
+GROWTH_DESCRIPTORS_MAX = 4  # Buffers in shared memory are made when first needed.
+# Epochs of 7 steps, so that the history reaches its limit of 10,000 rows during the warm-up.
+JOB = {**ENDLESS, "state": {"dir": "state", "every_steps": 5000}, "train.batch_size": 8,
        "data.validation_split": 0.1, "variables": {"a": 0}}
 
 
@@ -36,7 +39,8 @@ def stays_flat(title, processes, work, count):
     flat = True
     for process, (kib, descriptors) in zip(processes, before):
         kib_after, descriptors_after = usage(process)
-        grew = kib_after > kib + GROWTH_KIB_MAX or descriptors_after > descriptors
+        grew = (kib_after > kib + GROWTH_KIB_MAX
+                or descriptors_after > descriptors + GROWTH_DESCRIPTORS_MAX)
         print(f"  {process.name:13} {kib:6} -> {kib_after:6} KiB, {descriptors:3} -> "
               f"{descriptors_after:3} descriptors{'  GREW' if grew else ''}", flush=True)
         flat = flat and not grew
@@ -53,37 +57,54 @@ def soak_steps(job, count):
     return stays_flat("steps", shards + workers, train, count)
 
 
-def soak_reconnects(job, count):
-    """The job waits for worker 1, and so spends no time on steps while that is away."""
+def start_without_worker_1(job):
+    """The job then waits, and spends no time on steps. Returns the processes that stay."""
     job.configure({"sync.on_worker_loss": "wait"})
-    shards, (steady, visitor) = job.start()
+    shards, workers = job.start()
     job.wait_step(1)
-    visitor.kill()
+    workers.pop().kill()
+    return shards + workers
+
+
+def soak_clients(job, count):
+    """The same few come again and again: the lead remembers the last write of up to 16,384."""
+    processes = start_without_worker_1(job)
+    address = processes[0].address()
 
     def add(times):
         total = job.ask("get", "a")
-        for _ in range(times):
-            job.psctl("add", "a", 1).wait()
+        for number in range(total + 1, total + times + 1):
+            with RawPeer(address) as client:
+                client.send(hello(instance=1 + number % 50))
+                client.send(frame("request", struct.pack("<d", 1), op="add", name="a", id=number,
+                                  since=client.expect("accept")["since"]))
+                client.expect("reply")
         assert job.ask("get", "a") == total + times
+    return stays_flat("control clients", processes, add, count)
+
+
+def soak_restarts(job, count):
+    processes = start_without_worker_1(job)
 
     def rejoin(times):
-        with shards[0].log_path.open() as log:
+        with processes[0].log_path.open() as log:
             log.read()
             for _ in range(times):
                 worker = job.worker(1)
                 job.wait_until(lambda: "worker 1 is back" in log.read(), "worker 1 to be back")
                 worker.kill()
-    return all([stays_flat("connections of psctl", shards + [steady], add, count),
-                stays_flat("restarts of a worker", shards + [steady], rejoin, count)])
+    return stays_flat("restarts of a worker", processes, rejoin, count)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=1_000_000)
-    parser.add_argument("--reconnects", type=int, default=10_000)
+    parser.add_argument("--clients", type=int, default=10_000)
+    parser.add_argument("--restarts", type=int, default=10_000)
     options = parser.parse_args()
     flat = True
-    for soak, count in [(soak_steps, options.steps), (soak_reconnects, options.reconnects)]:
+    for soak, count in [(soak_steps, options.steps), (soak_clients, options.clients),
+                        (soak_restarts, options.restarts)]:
         with tempfile.TemporaryDirectory(prefix="psd-soak-") as folder:
             with Job(folder, training({**JOB, "timeouts.connect": "never"}, shards=2)) as job:
                 flat = (count == 0 or soak(job, count)) and flat
