@@ -45,7 +45,8 @@ install: all
 	done
 	install -D -m 644 -t "$(DESTDIR)$(UNITDIR)" config/systemd/psd.socket
 	install -D -m 644 config/systemd/sysusers.conf "$(DESTDIR)$(SYSUSERSDIR)/psd-cluster.conf"
-	install -D -m 644 -t "$(DESTDIR)$(EXAMPLEDIR)" $(EXAMPLES)
+	install -D -m 644 -t "$(DESTDIR)$(EXAMPLEDIR)" $(filter-out %.sh %.sbatch,$(EXAMPLES))
+	install -t "$(DESTDIR)$(EXAMPLEDIR)" $(filter %.sh %.sbatch,$(EXAMPLES))
 	@for program in $(USER_PROGRAMS); do \
 	    $(call put,$(COMPLETIONDIR)/$$program) <scripts/packaging/completion.bash || exit; \
 	done
