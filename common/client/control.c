@@ -11,6 +11,7 @@
 #include "common/transport/dial.h"
 #include "common/transport/wait.h"
 
+#define REMIND_FIRST_US (2 * SECOND)
 #define REMIND_EVERY_US (5 * SECOND)
 /* However little time a call has left, an attempt gets this long, */
 #define ATTEMPT_MIN_US (500 * MILLISECOND)
@@ -201,7 +202,7 @@ static bool deliver(void *context, const struct message *message)
         control->since = message->since;
     } else if (message->type == MSG_PING) {
         struct error ignored;
-        link_send(control->link, &(struct message){.type = MSG_PONG}, &ignored);
+        link_send(control->link, &(struct message){.type = MSG_PONG, .id = message->id}, &ignored);
     } else if (message->type == MSG_NOTE && call->was_sent) {
         say(call, message->text);
     } else if (answers(call, message, MSG_REPLY)) {
@@ -337,7 +338,7 @@ static enum status attempt(struct call *call, struct error *err)
 static enum status give_up(const struct call *call, enum status status, struct error *err)
 {
     if (status == STATUS_TIMEOUT)
-        error_prefix(err, "gave up on psd 0 after %.0f s",
+        error_prefix(err, "gave up on psd 0 after %.1f s",
                      (double)(system_now_us() - call->began_us) / SECOND);
     int64_t op = call->request.op;
     if (call->was_sent && (op == OP_SET || op == OP_ADD))
@@ -355,7 +356,7 @@ static enum status perform(struct control *control, struct call *call, struct er
     call->deadline_us =
         call->began_us +
         (call->is_limit_fixed ? call->limit_us : control->config->timeouts.connect_us);
-    call->remind_us = call->began_us + REMIND_EVERY_US;
+    call->remind_us = call->began_us + REMIND_FIRST_US;
     catch_up(control);
 
     for (int failures = 1;; failures++) {

@@ -126,18 +126,38 @@ static void print_shards(FILE *out, const json_t *shards)
     }
 }
 
+/* Without a model, there is nothing to say of a process but its state. */
+static void print_states(FILE *out, const char *heading, const json_t *processes)
+{
+    static const char row[] = "%6s  %s\n";
+    fputc('\n', out);
+    fprintf(out, row, heading, "STATE");
+    for (size_t i = 0; i < json_array_size(processes); i++) {
+        const json_t *process = json_array_get(processes, i);
+        fprintf(out, row, formatted_at(process, "task", "%.0f").text,
+                text_at(process, "state").text);
+    }
+}
+
 void status_view_print(FILE *out, const json_t *status)
 {
     const json_t *workers = json_object_get(status, "workers");
+    const json_t *shards = json_object_get(status, "shards");
+    bool has_model = number_at(status, "step") > 0 || number_at(status, "steps") > 0;
     fprintf(out, LABEL "%s\n", "job", text_at(status, "job").text);
     fprintf(out, LABEL "%s\n", "state", text_at(status, "state").text);
     print_waiting(out, json_object_get(status, "waiting_for"));
-    if (number_at(status, "step") > 0 || number_at(status, "steps") > 0)
+    if (has_model)
         print_training(out, status);
     fprintf(out, LABEL "%s received, %s sent\n", "traffic", bytes_at(status, "bytes_received").text,
             bytes_at(status, "bytes_sent").text);
     fprintf(out, LABEL "%.0f of %zu workers\n", "done", number_at(status, "done"),
             json_array_size(workers));
-    print_workers(out, workers);
-    print_shards(out, json_object_get(status, "shards"));
+    if (has_model) {
+        print_workers(out, workers);
+        print_shards(out, shards);
+    } else {
+        print_states(out, "WORKER", workers);
+        print_states(out, "PSD", shards);
+    }
 }
