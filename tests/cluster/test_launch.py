@@ -46,9 +46,11 @@ class Launcher:
         (folder / "tiny.yaml").write_text(tiny.replace("address_dir: run", ""))
 
     def start(self, *arguments, file="tiny.yaml", stderr=subprocess.PIPE):
+        # A test run in the background, or under nohup, ignores signals that bash then cannot trap.
         return subprocess.Popen(
-            [BUILD / "psd-launch", "-c", file, *arguments], cwd=self.folder, env=self.env,
-            stdout=subprocess.PIPE, stderr=stderr, text=True, start_new_session=True)
+            ["env", "--default-signal", BUILD / "psd-launch", "-c", file, *arguments],
+            cwd=self.folder, env=self.env, stdout=subprocess.PIPE, stderr=stderr, text=True,
+            start_new_session=True)
 
     def finish(self, process, status):
         out, err = process.communicate(timeout=DEADLINE_SECONDS)
