@@ -54,7 +54,8 @@ static void print_number(FILE *out, double number, bool is_float32)
     int safe_digits = is_float32 ? FLT_DIG : DBL_DIG;
     char text[48];
     for (int digits = is_subnormal ? 1 : safe_digits; digits <= DBL_DECIMAL_DIG; digits++) {
-        snprintf(text, sizeof text, "%.*g", digits, number);
+        text[0] = '\0';
+        text_append(text, sizeof text, "%.*g", digits, number);
         if ((is_float32 ? strtof(text, NULL) : strtod(text, NULL)) == number)
             break;
     }
