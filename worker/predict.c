@@ -83,10 +83,11 @@ static enum status write_kept_name(const struct predictor *predictor, const char
     return STATUS_OK;
 }
 
-static enum status write_header(const struct predictor *predictor, struct error *err)
+static enum status write_header(const struct predictor *predictor, const struct stream *stream,
+                                struct error *err)
 {
     for (size_t i = 0; i < predictor->keep->count; i++) {
-        enum status status = write_kept_name(predictor, predictor->keep->items[i], err);
+        enum status status = write_kept_name(predictor, stream_kept_name(stream, i), err);
         if (status != STATUS_OK)
             return status;
     }
@@ -165,7 +166,7 @@ static enum status write_table(struct predictor *predictor, const struct offline
     struct batch batch;
     enum status status = stream_next(offline->stream, &batch, err);
     if (status == STATUS_OK)
-        status = write_header(predictor, err);
+        status = write_header(predictor, offline->stream, err);
     while (status == STATUS_OK && batch.rows > 0) {
         struct outputs outputs =
             net_forward(offline->model.net, offline->model.parameters, batch.inputs, batch.rows);

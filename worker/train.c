@@ -116,9 +116,9 @@ static enum status declare_with(struct worker *worker, psd_model model, struct e
     char *schema_text = schema_to_json(data_schema(worker->data));
     const char *metadata[] = {SAVED_MODEL_NET_KEY, net_text, SAVED_MODEL_SCHEMA_KEY, schema_text,
                               NULL};
-    model.train = data_rows(worker->data, DATA_TRAIN);
-    model.validation = data_rows(worker->data, DATA_VALIDATION);
-    model.test = data_rows(worker->data, DATA_TEST);
+    model.train = data_rows(worker->data, SET_TRAIN);
+    model.validation = data_rows(worker->data, SET_VALIDATION);
+    model.test = data_rows(worker->data, SET_TEST);
     model.metric = worker->config->model.loss == LOSS_MSE ? PSD_RMSE : PSD_ACCURACY;
     model.data_digest = data_digest(worker->data);
     model.metadata = metadata;

@@ -11,7 +11,7 @@
  * nothing. */
 static size_t slot_rows_max(const struct config *config, const struct data *data)
 {
-    psd_rows rows = data_rows(data, DATA_TRAIN);
+    psd_rows rows = data_rows(data, SET_TRAIN);
     int64_t largest = rows.parts ? 0 : rows.count;
     for (int task = 0; rows.parts && task < config->cluster.workers; task++)
         largest = MAX_OF(largest, rows.parts[task]);
@@ -60,7 +60,7 @@ static void hold_rows(struct trainer *trainer, const psd_slot *slot)
     assert(count <= trainer->net->rows_max);
     if (count == trainer->held_count && memcmp(slot->rows, trainer->held_rows, size) == 0)
         return;
-    data_gather(trainer->data, DATA_TRAIN, slot->rows, count, trainer->features, trainer->targets);
+    data_gather(trainer->data, SET_TRAIN, slot->rows, count, trainer->features, trainer->targets);
     memcpy(trainer->held_rows, slot->rows, size);
     trainer->held_count = count;
 }
@@ -83,7 +83,7 @@ static psd_status train_slot(struct trainer *trainer, psd *handle, const psd_slo
 
 static psd_status evaluate_slot(struct trainer *trainer, psd *handle, const psd_slot *slot)
 {
-    enum data_set set = slot->work == PSD_VALIDATE ? DATA_VALIDATION : DATA_TEST;
+    enum data_set set = slot->work == PSD_VALIDATE ? SET_VALIDATION : SET_TEST;
     struct score score = {0};
     trainer->held_count = 0;
     for (size_t first = 0; first < slot->row_count; first += SCORE_BLOCK_ROWS) {

@@ -43,8 +43,8 @@ static void gather_from(const struct data *data)
            width = inputs + data_schema(data)->target_width;
     float *values = calloc(width, sizeof *values);
     assert(values);
-    for (int64_t row = 0; row < data_rows(data, DATA_TRAIN).count; row++) {
-        data_gather(data, DATA_TRAIN, &row, 1, values, values + inputs);
+    for (int64_t row = 0; row < data_rows(data, SET_TRAIN).count; row++) {
+        data_gather(data, SET_TRAIN, &row, 1, values, values + inputs);
         for (size_t i = 0; i < width; i++)
             assert(isfinite(values[i]));
     }

@@ -115,10 +115,6 @@ enum status columns_from_table(struct schema_columns *columns, const struct tabl
 enum status columns_from_array(struct schema_columns *columns, const struct array *array,
                                const struct data_config *config, struct error *err)
 {
-    if (config->label || config->ignore.count || config->categorical.count)
-        return error_set(err, STATUS_INVALID,
-                         "data.label, data.ignore and data.categorical name columns of a table, "
-                         "but data.train is an array; remove them");
     columns->count = columns->label.position = array->header.width;
     columns->file_width = columns->count + 1;
     columns->bytes = array_holds_bytes(array);
@@ -130,6 +126,38 @@ enum status columns_from_array(struct schema_columns *columns, const struct arra
                          "`missing: mean` is %d",
                          columns->count, DATA_COLUMNS_MAX);
     return STATUS_OK;
+}
+
+bool columns_are_named(const struct data_config *config)
+{
+    return config->label || config->ignore.count || config->categorical.count;
+}
+
+enum status columns_locate(const struct table *table, const struct data_config *config,
+                           size_t count, size_t *positions, size_t *label_position,
+                           struct error *err)
+{
+    enum use *uses = calloc(table->dialect.width, sizeof *uses);
+    enum status status = uses ? assign_all(table, config, uses, err) : error_no_memory(err);
+    size_t found = 0;
+    for (size_t i = 0; status == STATUS_OK && i < table->dialect.width; i++) {
+        if (uses[i] == USE_CATEGORY)
+            status = error_set(err, STATUS_INVALID,
+                               "%s has a column under data.categorical, but data.train is an "
+                               "array, which names no categories; encode the column as in training",
+                               table->name);
+        else if (uses[i] == USE_LABEL)
+            *label_position = i;
+        else if (uses[i] == USE_NUMBER && found++ < count)
+            positions[found - 1] = i;
+    }
+    free(uses);
+    if (status == STATUS_OK && found != count)
+        return error_set(err, STATUS_INVALID,
+                         "%s has %zu columns beside its label and data.ignore, but data.train has "
+                         "%zu values a row",
+                         table->name, found, count);
+    return status;
 }
 
 bool columns_need_statistics(const struct schema_columns *columns)

@@ -43,6 +43,15 @@ enum status columns_from_table(struct schema_columns *columns, const struct tabl
 enum status columns_from_array(struct schema_columns *columns, const struct array *array,
                                const struct data_config *config, struct error *err);
 
+/* Whether data.label, data.ignore or data.categorical is set. */
+bool columns_are_named(const struct data_config *config);
+
+/* Finds by those keys the label and the `count` features of a table whose training set is arrays.
+ */
+enum status columns_locate(const struct table *table, const struct data_config *config,
+                           size_t count, size_t *positions, size_t *label_position,
+                           struct error *err);
+
 bool columns_need_statistics(const struct schema_columns *columns);
 bool columns_is_categorical(const struct schema_columns *columns, size_t feature);
 bool columns_any_categorical(const struct schema_columns *columns);

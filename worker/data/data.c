@@ -7,18 +7,24 @@
 
 #define PREFETCH_ROWS 2
 
-const char *const data_set_keys[DATA_SETS] = {"train", "validation", "test"};
-
 bool data_set_is_split(const struct data *data, enum data_set set)
 {
-    bool carved = set == DATA_VALIDATION && data->config->data.validation_split > 0;
-    return data->sources[carved ? DATA_TRAIN : set]->per_task;
+    bool carved = set == SET_VALIDATION && data->config->data.validation_split > 0;
+    return data->sources[carved ? SET_TRAIN : set]->per_task;
 }
 
 bool data_is_split(const struct data *data)
 {
-    for (int set = 0; set < DATA_SETS; set++)
+    for (int set = 0; set < SET_COUNT; set++)
         if (data->sources[set]->per_task)
+            return true;
+    return false;
+}
+
+static bool has_table(const struct data *data)
+{
+    for (int set = 0; set < SET_COUNT; set++)
+        if (data->parts[set].is_table)
             return true;
     return false;
 }
@@ -27,7 +33,7 @@ static enum status load_sets(struct data *data, int task, struct error *err)
 {
     const struct config *config = data->config;
     struct schema *schema = data->schema;
-    for (int set = 0; set < DATA_SETS; set++) {
+    for (int set = 0; set < SET_COUNT; set++) {
         struct part *part = &data->parts[set];
         if (!data->sources[set]->features)
             continue;
@@ -36,17 +42,21 @@ static enum status load_sets(struct data *data, int task, struct error *err)
             return err->status;
         array_squeeze(&part->features); /* Before the next set adds to the peak. */
         size_t width = part->targets.header.width;
-        if (set == DATA_TRAIN)
+        if (set == SET_TRAIN)
             schema->target_width = width;
         if (width != schema->target_width)
             return error_set(
                 err, STATUS_INVALID, "%s has %zu labels a row, but the training data has %zu",
                 part->labels_path ? part->labels_path : part->path, width, schema->target_width);
     }
+    if (columns_are_named(&config->data) && !has_table(data))
+        return error_set(err, STATUS_INVALID,
+                         "data.label, data.ignore and data.categorical name columns of a table, "
+                         "but every set is an array; remove them");
     if (config->data.validation_split > 0 &&
-        selection_split(&data->selections[DATA_TRAIN], config->data.validation_split,
-                        config->train.seed, data_set_is_split(data, DATA_TRAIN) ? task : 0,
-                        &data->selections[DATA_VALIDATION], err))
+        selection_split(&data->selections[SET_TRAIN], config->data.validation_split,
+                        config->train.seed, data_set_is_split(data, SET_TRAIN) ? task : 0,
+                        &data->selections[SET_VALIDATION], err))
         return err->status;
     return summary_write(data, err);
 }
@@ -60,9 +70,9 @@ enum status data_load(const struct config *config, int task, struct data **out, 
         return error_no_memory(err);
     }
     data->config = config;
-    data->sources[DATA_TRAIN] = &config->data.train;
-    data->sources[DATA_VALIDATION] = &config->data.validation;
-    data->sources[DATA_TEST] = &config->data.test;
+    data->sources[SET_TRAIN] = &config->data.train;
+    data->sources[SET_VALIDATION] = &config->data.validation;
+    data->sources[SET_TEST] = &config->data.test;
     data->schema->loss = config->model.loss;
     enum status status = load_sets(data, task, err);
     if (status == STATUS_OK)
@@ -76,7 +86,7 @@ void data_free(struct data *data)
 {
     if (!data)
         return;
-    for (int set = 0; set < DATA_SETS; set++) {
+    for (int set = 0; set < SET_COUNT; set++) {
         part_fini(&data->parts[set]);
         selection_fini(&data->selections[set]);
         free(data->rows_by_task[set]);

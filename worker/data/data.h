@@ -17,9 +17,8 @@
 #include "common/base/error.h"
 #include "common/client/psd.h"
 #include "common/config/config.h"
+#include "common/job/declaration.h"
 #include "worker/data/schema.h"
-
-enum data_set { DATA_TRAIN, DATA_VALIDATION, DATA_TEST, DATA_SETS };
 
 struct data;
 

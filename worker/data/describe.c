@@ -103,12 +103,32 @@ static void describe_label(struct page *page, const struct schema *schema)
 
 static void describe_rows(struct page *page, const struct data *data)
 {
-    say(page, "rows: %" PRId64 " for training", data->total_rows[DATA_TRAIN]);
-    if (data_set_is_split(data, DATA_TRAIN))
-        say(page, " (%zu here)", data->selections[DATA_TRAIN].count);
-    for (int set = DATA_VALIDATION; set < DATA_SETS; set++)
+    say(page, "rows: %" PRId64 " for training", data->total_rows[SET_TRAIN]);
+    if (data_set_is_split(data, SET_TRAIN))
+        say(page, " (%zu here)", data->selections[SET_TRAIN].count);
+    for (int set = SET_VALIDATION; set < SET_COUNT; set++)
         if (data->total_rows[set])
-            say(page, ", %" PRId64 " for %s", data->total_rows[set], data_set_keys[set]);
+            say(page, ", %" PRId64 " for %s", data->total_rows[set], data_set_names[set]);
+    end_line(page);
+}
+
+static void describe_batches(struct page *page, const struct data *data)
+{
+    const struct config *config = data->config;
+    size_t rows = (size_t)MIN_OF(config->train.batch_size, data->total_rows[SET_TRAIN]);
+    size_t slots = config->sync.async ? 1 : (size_t)MAX_OF(config->sync.slots, 1);
+    say_count(page, "batches: ", rows, "row");
+    say_count(page, " a step in ", slots, "slot");
+    if (data_set_is_split(data, SET_TRAIN)) {
+        double share =
+            (double)data->selections[SET_TRAIN].count / (double)data->total_rows[SET_TRAIN];
+        say(page, ", about %.1f rows a slot here", share * (double)rows);
+    } else if (rows % slots) {
+        say(page, ", %zu or %zu rows a slot", rows / slots, rows / slots + 1);
+    } else {
+        say_count(page, ", ", rows / slots, "row");
+        say(page, " a slot");
+    }
     end_line(page);
 }
 
@@ -130,12 +150,13 @@ enum status describe_data(struct data *data, struct error *err)
 {
     const struct schema_columns *columns = data->schema->columns;
     struct page page = {.lines = json_array()};
-    for (int set = 0; set < DATA_SETS; set++)
+    for (int set = 0; set < SET_COUNT; set++)
         if (data->parts[set].path)
-            describe_part(&page, &data->parts[set], data_set_keys[set]);
+            describe_part(&page, &data->parts[set], data_set_names[set]);
     describe_inputs(&page, data->schema);
     describe_label(&page, data->schema);
     describe_rows(&page, data);
+    describe_batches(&page, data);
     describe_twins(&page, &columns->label, &columns->classes);
     for (size_t i = 0; columns->features && i < columns->count; i++)
         describe_twins(&page, &columns->features[i], &columns->features[i].categories);

@@ -12,15 +12,15 @@
 
 struct data {
     const struct config *config;
-    const struct data_source *sources[DATA_SETS];
-    struct part parts[DATA_SETS];
-    struct selection selections[DATA_SETS]; /* With validation_split, two are of one part. */
+    const struct data_source *sources[SET_COUNT];
+    struct part parts[SET_COUNT];
+    struct selection selections[SET_COUNT]; /* With validation_split, two are of one part. */
     char *summary;
     struct schema *schema;
 
     /* From data_finish on. */
-    int64_t *rows_by_task[DATA_SETS];
-    int64_t total_rows[DATA_SETS];
+    int64_t *rows_by_task[SET_COUNT];
+    int64_t total_rows[SET_COUNT];
     bool any_categorical;
     char digest[DIGEST_TEXT_SIZE];
     json_t *description; /* An array of lines. */
@@ -37,8 +37,5 @@ enum status describe_data(struct data *data, struct error *err);
 
 /* Whether each worker has rows of its own in the set. */
 bool data_set_is_split(const struct data *data, enum data_set set);
-
-/* "train", "validation", "test" */
-extern const char *const data_set_keys[DATA_SETS];
 
 #endif

@@ -47,9 +47,8 @@ static bool expect_names(struct vocabulary *expected, char *const *names, size_t
     return true;
 }
 
-static enum status open_first(struct reader *reader, const struct part *part,
-                              const struct data_config *data, struct schema_columns *columns,
-                              struct error *err)
+static enum status open_as_configured(struct reader *reader, const struct part *part,
+                                      const struct data_config *data, struct error *err)
 {
     struct vocabulary expected = {0};
     bool ok = expect_names(&expected, &data->label, data->label != NULL) &&
@@ -58,19 +57,28 @@ static enum status open_first(struct reader *reader, const struct part *part,
     enum status status = ok ? reader_init(reader, part->path, part->labels_path, &expected, err)
                             : error_no_memory(err);
     vocabulary_fini(&expected);
-    if (status != STATUS_OK)
-        return status;
-    return reader->is_table ? columns_from_table(columns, &reader->table, data, err)
-                            : columns_from_array(columns, &reader->features, data, err);
+    return status;
 }
 
+/* The first set settles the columns. Arrays name none, so the cluster file does for later tables.
+ */
 static enum status open_reader(struct reader *reader, const struct part *part,
                                const struct config *config, struct schema_columns *columns,
                                struct error *err)
 {
-    enum status status = columns->count
-                             ? reader_init_for(reader, part->path, part->labels_path, columns, err)
-                             : open_first(reader, part, &config->data, columns, err);
+    const struct data_config *data = &config->data;
+    enum status status;
+    if (columns->count == 0) {
+        status = open_as_configured(reader, part, data, err);
+        if (status == STATUS_OK)
+            status = reader->is_table ? columns_from_table(columns, &reader->table, data, err)
+                                      : columns_from_array(columns, &reader->features, data, err);
+    } else if (!columns->features && columns_are_named(data)) {
+        status = open_as_configured(reader, part, data, err);
+        reader->naming = data;
+    } else {
+        status = reader_init_for(reader, part->path, part->labels_path, columns, err);
+    }
     if (status != STATUS_OK)
         return status;
     return reader_bind(reader, columns, label_kind_of(config->model.loss, reader->label_width),

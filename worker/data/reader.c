@@ -197,6 +197,9 @@ enum status reader_bind(struct reader *reader, const struct schema_columns *colu
     reader->positions = calloc(columns->count, sizeof *reader->positions);
     if (!reader->positions)
         return error_no_memory(err);
+    if (reader->naming)
+        return columns_locate(&reader->table, reader->naming, columns->count, reader->positions,
+                              &reader->label_position, err);
     return reader->table.names && columns->label.name ? bind_by_name(reader, err)
                                                       : bind_by_position(reader, err);
 }

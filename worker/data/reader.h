@@ -38,6 +38,9 @@ struct reader {
      * and takes in new ones. Otherwise a category that the columns lack reads as a gap. */
     struct vocabulary *learnt;
 
+    /* The caller may set this before reader_bind, to find a table's columns by columns_locate. */
+    const struct data_config *naming;
+
     const struct schema_columns *columns;
     enum label_kind label_kind;
     bool training, any_categorical;

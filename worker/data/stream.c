@@ -160,6 +160,13 @@ enum status stream_next(struct stream *stream, struct batch *batch, struct error
     return labelled && rows ? STATUS_OK : table_check_mark(&stream->reader.table, err);
 }
 
+const char *stream_kept_name(const struct stream *stream, size_t index)
+{
+    char *const *names = stream->reader.table.names;
+    const char *name = names ? names[stream->keep_positions[index]] : "";
+    return *name ? name : stream->options.keep[index];
+}
+
 struct stream_counts stream_counts(const struct stream *stream)
 {
     return (struct stream_counts){stream->unusable_rows, stream->reader.unknown_categories};

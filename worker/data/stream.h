@@ -58,6 +58,9 @@ void stream_free(struct stream *stream);
 /* With `labelled`, a file that ends without one usable row is an error. */
 enum status stream_next(struct stream *stream, struct batch *batch, struct error *err);
 
+/* The header's name for options.keep[index], or else that text itself. Lasts until stream_free. */
+const char *stream_kept_name(const struct stream *stream, size_t index);
+
 /* So far. Worth a warning at the end if either is above 0. */
 struct stream_counts stream_counts(const struct stream *stream);
 

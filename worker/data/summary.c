@@ -26,7 +26,7 @@ static bool scales_targets(const struct data *data)
 static json_t *summarise_training(const struct data *data)
 {
     const struct schema_columns *columns = data->schema->columns;
-    const struct selection *train = &data->selections[DATA_TRAIN];
+    const struct selection *train = &data->selections[SET_TRAIN];
     json_t *categories = json_array();
     bool ok = true;
     for (size_t i = 0; ok && i < columns->count; i++)
@@ -65,7 +65,7 @@ enum status summary_write(struct data *data, struct error *err)
 {
     json_t *summary = summarise_training(data);
     bool ok = summary != NULL;
-    for (int set = 0; ok && set < DATA_SETS; set++)
+    for (int set = 0; ok && set < SET_COUNT; set++)
         ok = !json_array_append_new(json_object_get(summary, "sets"), summarise_set(data, set));
     data->summary = ok ? json_dumps(summary, JSON_COMPACT) : NULL;
     json_decref(summary);
@@ -75,7 +75,7 @@ enum status summary_write(struct data *data, struct error *err)
         return error_set(err, STATUS_INVALID,
                          "%s: its columns and categories take more than the %d bytes that workers "
                          "can exchange; list some under data.ignore",
-                         data->parts[DATA_TRAIN].path, DATA_SUMMARY_MAX);
+                         data->parts[SET_TRAIN].path, DATA_SUMMARY_MAX);
     return STATUS_OK;
 }
 
@@ -85,7 +85,7 @@ struct merge {
     struct vocabulary *categories; /* By feature. */
     struct moments *features, *targets;
     struct census census;
-    char digests[DATA_SETS][DIGEST_TEXT_SIZE]; /* Each chains the digests of the set's parts. */
+    char digests[SET_COUNT][DIGEST_TEXT_SIZE]; /* Each chains the digests of the set's parts. */
 };
 
 static enum status malformed(int task, struct error *err)
@@ -109,7 +109,7 @@ static enum status merge_labels(struct merge *merge, enum data_set set, int task
                                     .task = task,
                                     .is_table = is_table,
                                     .place = place,
-                                    .training_rows = set == DATA_TRAIN ? rows : 0};
+                                    .training_rows = set == SET_TRAIN ? rows : 0};
         if (census_add(&merge->census, name, sighting, err))
             return err->status;
     }
@@ -133,7 +133,7 @@ static enum status merge_set(struct merge *merge, enum data_set set, int task, j
             return error_set(err, STATUS_REFUSED,
                              "data.%s differs between this worker and worker %d; give every worker "
                              "the same file",
-                             data_set_keys[set], task);
+                             data_set_names[set], task);
         if (task > 0)
             return STATUS_OK;
     }
@@ -175,18 +175,18 @@ static enum status merge_summary(struct merge *merge, int task, json_t *summary,
         return error_set(err, STATUS_INVALID,
                          "%s and worker %d's training data have different columns; every part "
                          "needs the same columns in the same order, and the same header or none",
-                         data->parts[DATA_TRAIN].path, task);
-    for (int set = 0; set < DATA_SETS; set++)
+                         data->parts[SET_TRAIN].path, task);
+    for (int set = 0; set < SET_COUNT; set++)
         if (merge_set(merge, set, task, json_array_get(sets, set), err))
             return err->status;
-    if ((task == 0 || data_set_is_split(data, DATA_TRAIN)) && !merge_columns(merge, summary))
+    if ((task == 0 || data_set_is_split(data, SET_TRAIN)) && !merge_columns(merge, summary))
         return malformed(task, err);
     return STATUS_OK;
 }
 
 static enum status check_rows(const struct data *data, struct error *err)
 {
-    for (int set = 0; set < DATA_SETS; set++) {
+    for (int set = 0; set < SET_COUNT; set++) {
         const struct data_source *source = data->sources[set];
         if (source->features && data->total_rows[set] == 0)
             return error_set(err, STATUS_INVALID, "%s has no rows%s", source->features,
@@ -194,9 +194,9 @@ static enum status check_rows(const struct data *data, struct error *err)
                                  ? " without a gap; list empty columns under data.ignore"
                                  : "");
     }
-    if (data->config->data.validation_split > 0 && data->total_rows[DATA_VALIDATION] == 0)
+    if (data->config->data.validation_split > 0 && data->total_rows[SET_VALIDATION] == 0)
         return error_set(err, STATUS_INVALID, "%s has too few rows for data.validation_split",
-                         data->sources[DATA_TRAIN]->features);
+                         data->sources[SET_TRAIN]->features);
     return STATUS_OK;
 }
 
@@ -208,12 +208,12 @@ static enum status settle_categories(struct merge *merge, size_t feature, struct
     char title[COLUMN_TITLE_SIZE];
     if (merged.count > DATA_CATEGORIES_MAX)
         return error_set(err, STATUS_INVALID, "%s: column %s is over the limit of %d categories",
-                         data->sources[DATA_TRAIN]->features, column_title(column, title),
+                         data->sources[SET_TRAIN]->features, column_title(column, title),
                          DATA_CATEGORIES_MAX);
     vocabulary_sort(&merged);
     column->categories = merged;
     merge->categories[feature] = (struct vocabulary){0};
-    for (int set = 0; set < DATA_SETS; set++) {
+    for (int set = 0; set < SET_COUNT; set++) {
         struct part *part = &data->parts[set];
         if (part->is_table && !part_renumber(&part->features, feature, &part->categories[feature],
                                              &merged, &part->unknown_categories))
@@ -237,7 +237,7 @@ static enum status settle_features(struct merge *merge, struct error *err)
             return error_set(
                 err, STATUS_INVALID,
                 "%s: column %s has no value in any training row; list it under data.ignore",
-                merge->data->sources[DATA_TRAIN]->features,
+                merge->data->sources[SET_TRAIN]->features,
                 column_title(columns->features ? &columns->features[i]
                                                : &(struct column){.position = i},
                              title));
@@ -260,7 +260,7 @@ static enum status settle_classes(struct merge *merge, size_t units, struct erro
     struct vocabulary *classes = &data->schema->columns->classes;
     if (classes_settle(&merge->census, data->schema->loss, units, classes, err))
         return err->status;
-    for (int set = 0; set < DATA_SETS; set++) {
+    for (int set = 0; set < SET_COUNT; set++) {
         struct part *part = &data->parts[set];
         int64_t lost = 0;
         if (!part_renumber(&part->targets, 0, &part->classes, classes, &lost))
@@ -300,7 +300,7 @@ static enum status merge_all(struct merge *merge, const psd_bytes *offers, int c
                              struct error *err)
 {
     struct data *data = merge->data;
-    for (int set = 0; set < DATA_SETS; set++)
+    for (int set = 0; set < SET_COUNT; set++)
         if (!(data->rows_by_task[set] = calloc((size_t)count, sizeof(int64_t))))
             return error_no_memory(err);
     for (int task = 0; task < count; task++) {

@@ -23,7 +23,7 @@ TestSuite(array, .init = enter, .fini = fixture_leave, .timeout = 60);
 Test(array, bytes_are_divided_by_255_however_they_are_stored)
 {
     struct data *plain = load();
-    expect_rows(plain, DATA_TRAIN, 2, IMAGE_ROWS);
+    expect_rows(plain, SET_TRAIN, 2, IMAGE_ROWS);
 
     unlink("x");
     put_gzip("x", images, sizeof images);
@@ -33,7 +33,7 @@ Test(array, bytes_are_divided_by_255_however_they_are_stored)
     put_gzip("x", images + 17, sizeof images - 17);
     cr_expect_str_eq(data_digest(load()), data_digest(plain));
     put_npy("x", "|u1", true, "(2, 2)", (unsigned char[]){0, 102, 51, 255}, 4);
-    expect_rows(load(), DATA_TRAIN, 2, IMAGE_ROWS);
+    expect_rows(load(), SET_TRAIN, 2, IMAGE_ROWS);
     cr_expect_str_eq(data_digest(load()), data_digest(plain));
 }
 
@@ -83,16 +83,16 @@ Test(array, every_dtype_is_read_in_both_byte_orders)
             bytes[i % 2 ? at ^ (size - 1) : at] = ((const unsigned char *)cases[i / 2].values)[at];
         put_npy("x", (char[]){i % 2 ? '>' : '<', type[0], type[1], 0}, false, "(2,)", bytes,
                 2 * size);
-        expect_rows(load(), DATA_TRAIN, 2, cases[i / 2].rows);
+        expect_rows(load(), SET_TRAIN, 2, cases[i / 2].rows);
     }
     put_bytes("x", (unsigned char[]){0, 0, 0x0b, 1, 0, 0, 0, 2, 0xff, 0xfe, 1, 0}, 12);
-    expect_rows(load(), DATA_TRAIN, 2, "-2 > 7; 256 > 3");
+    expect_rows(load(), SET_TRAIN, 2, "-2 > 7; 256 > 3");
 }
 
 Test(array, fortran_order_gives_the_rows_of_c_order)
 {
     put_npy("x", "<f4", true, "(2, 2, 3)", (float[]){0, 6, 3, 9, 1, 7, 4, 10, 2, 8, 5, 11}, 48);
-    expect_rows(load(), DATA_TRAIN, 2, "0 1 2 3 4 5 > 7; 6 7 8 9 10 11 > 3");
+    expect_rows(load(), SET_TRAIN, 2, "0 1 2 3 4 5 > 7; 6 7 8 9 10 11 > 3");
 }
 
 Test(array, labels_may_have_several_columns_except_for_cross_entropy)
@@ -101,7 +101,7 @@ Test(array, labels_may_have_several_columns_except_for_cross_entropy)
     job.data.normalize = NORMALIZE_STANDARD;
     struct data *data = load();
     cr_expect_eq(data_schema(data)->output_width, 2);
-    expect_rows(data, DATA_TRAIN, 2, "-1 -1 > -1.4 -0.2; 1 1 > 1.4 0.2");
+    expect_rows(data, SET_TRAIN, 2, "-1 -1 > -1.4 -0.2; 1 1 > 1.4 0.2");
     cr_expect_eq(schema_unscale(data_schema(data), 1, 1), 16);
     job.model.loss = LOSS_BINARY_CROSS_ENTROPY;
     expect_refusal("y: row 0 (counting from 0): value 1 is 10, not from 0 to 1");
@@ -123,9 +123,9 @@ Test(array, nan_is_a_gap_and_infinity_an_error)
     put_npy("x", "<f4", false, "(2,)", (float[]){NAN, 2}, 8);
     expect_refusal("x: row 0 (counting from 0): value 0 is nan, a missing value");
     job.data.missing = MISSING_DROP;
-    expect_rows(load(), DATA_TRAIN, 1, "2 > 3");
+    expect_rows(load(), SET_TRAIN, 1, "2 > 3");
     job.data.missing = MISSING_MEAN;
-    expect_rows(load(), DATA_TRAIN, 2, "2 > 7; 2 > 3");
+    expect_rows(load(), SET_TRAIN, 2, "2 > 7; 2 > 3");
     put_npy("x", "<f8", false, "(2,)", (double[]){1, 1e300}, 16);
     expect_refusal("1e+300, beyond float32's range");
 }
@@ -134,7 +134,7 @@ Test(array, a_test_set_must_be_on_the_scale_of_the_training_bytes)
 {
     job.data.test.features = "test.csv";
     put_text("test.csv", "0.5,1,7\n");
-    expect_rows(load(), DATA_TEST, 1, "0.5 1 > 7");
+    expect_rows(load(), SET_TEST, 1, "0.5 1 > 7");
     put_text("test.csv", "128,255,7\n");
     expect_refusal("values divided by 255");
 }
@@ -169,4 +169,21 @@ Test(array, bad_files_are_refused)
     put_bytes("x", images, sizeof images);
     job.data.train.labels = NULL;
     expect_refusal("needs a second file of labels");
+}
+
+Test(array, label_and_ignore_apply_to_a_table_beside_training_arrays)
+{
+    put_npy("x.npy", "<f4", false, "(2, 2)", (float[]){1, 2, 3, 4}, 16);
+    put_npy("y.npy", "<f4", false, "(2,)", (float[]){5, 6}, 8);
+    job.data.train = (struct data_source){.features = "x.npy", .labels = "y.npy"};
+    job.data.label = "y";
+    expect_refusal("every set is an array");
+
+    put_text("test.csv", "y,a,id,b\n9,7,first,8\n6,4,second,5\n");
+    job.data.test.features = "test.csv";
+    expect_refusal("has 3 columns beside its label");
+    job.data.ignore = (struct names){(char *[]){"id"}, 1};
+    expect_rows(load(), SET_TEST, 2, "7 8 > 9; 4 5 > 6");
+    job.data.categorical = (struct names){(char *[]){"a"}, 1};
+    expect_refusal("names no categories");
 }

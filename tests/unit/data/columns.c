@@ -12,7 +12,7 @@ Test(columns, label_ignore_and_categorical_go_by_name_or_index)
     job.data.ignore = (struct names){(char *[]){"row_id"}, 1};
     job.data.categorical = (struct names){(char *[]){"hue", "4"}, 2};
     expect_rows(load_text("y,Row ID,hue,x,size\n1,k1,red,5,10\n2,,blue,6,9\n3,k3,red,7,9.0\n"),
-                DATA_TRAIN, 3, "0 1 5 0 1 > 1; 1 0 6 1 0 > 2; 0 1 7 1 0 > 3");
+                SET_TRAIN, 3, "0 1 5 0 1 > 1; 1 0 6 1 0 > 2; 0 1 7 1 0 > 3");
     job.data.label = "why";
     expect_refusal("data.label: t.csv:1: no column is named \"why\"; there are \"y\", \"Row ID\"");
     job.data.label = "1";
@@ -25,12 +25,12 @@ Test(columns, gaps_are_dropped_or_filled)
     put_text("t.csv", "x,hue,y\n1,red,1\nNA,blue,2\n5,,3\n9,green,?\n");
     job.data.missing = MISSING_DROP;
     struct data *data = load();
-    cr_expect_eq(data_rows(data, DATA_TRAIN).count, 1);
-    expect_rows(data, DATA_TRAIN, 1, "1 1 > 1");
+    cr_expect_eq(data_rows(data, SET_TRAIN).count, 1);
+    expect_rows(data, SET_TRAIN, 1, "1 1 > 1");
     cr_expect(describes(data, "3 left out"));
 
     job.data.missing = MISSING_MEAN;
-    expect_rows(load(), DATA_TRAIN, 3, "1 0 1 > 1; 3 1 0 > 2; 5 0 0 > 3");
+    expect_rows(load(), SET_TRAIN, 3, "1 0 1 > 1; 3 1 0 > 2; 5 0 0 > 3");
     expect_text_refusal("x,hue,y\n,red,1\n,red,2\n", "column \"x\" has no value");
 }
 
@@ -41,8 +41,8 @@ Test(columns, numbers_and_targets_are_standardised_but_one_hot_inputs_are_not)
     job.data.test.features = "test.csv";
     put_text("test.csv", "y,same,hue,x\n50,8,pink,1000005\n");
     struct data *data = load_text("x,hue,same,y\n1000001,a,7,10\n1000003,b,7,30\n");
-    expect_rows(data, DATA_TRAIN, 2, "-1 1 0 0 > -1; 1 0 1 0 > 1");
-    expect_rows(data, DATA_TEST, 1, "3 0 0 1 > 3");
+    expect_rows(data, SET_TRAIN, 2, "-1 1 0 0 > -1; 1 0 1 0 > 1");
+    expect_rows(data, SET_TEST, 1, "3 0 0 1 > 3");
     cr_expect_eq(schema_unscale(data_schema(data), 0, 3), 50);
     cr_expect(describes(data, "a category unknown to training"));
 }
@@ -74,17 +74,17 @@ Test(columns, the_split_is_seeded_and_statistics_come_from_the_training_rows)
     job.data.validation_split = 0.25;
     put_counting("t.csv", 0, 100);
     struct data *data = load();
-    cr_assert_eq(data_rows(data, DATA_TRAIN).count, 75);
-    cr_assert_eq(data_rows(data, DATA_VALIDATION).count, 25);
+    cr_assert_eq(data_rows(data, SET_TRAIN).count, 75);
+    cr_assert_eq(data_rows(data, SET_VALIDATION).count, 25);
     int seen[100] = {0}, again[100] = {0}, other[100] = {0};
-    tally(data, DATA_VALIDATION, 25, seen);
-    tally(load(), DATA_VALIDATION, 25, again);
+    tally(data, SET_VALIDATION, 25, seen);
+    tally(load(), SET_VALIDATION, 25, again);
     job.train.seed = 2;
-    tally(load(), DATA_VALIDATION, 25, other);
+    tally(load(), SET_VALIDATION, 25, other);
     cr_expect_arr_eq(seen, again, sizeof seen);
     cr_expect_arr_neq(seen, other, sizeof seen);
 
-    double sum = tally(data, DATA_TRAIN, 75, seen);
+    double sum = tally(data, SET_TRAIN, 75, seen);
     cr_expect_float_eq(sum, 0, 1e-4);
     for (int i = 0; i < 100; i++)
         cr_expect_eq(seen[i], 1);
@@ -94,17 +94,17 @@ Test(columns, the_split_is_seeded_and_statistics_come_from_the_training_rows)
 Test(columns, labels_are_class_numbers_or_are_sorted)
 {
     job.model.loss = LOSS_CROSS_ENTROPY;
-    expect_rows(load_text("1,pear\n2,apple\n3,fig\n"), DATA_TRAIN, 3, "1 > 2; 2 > 0; 3 > 1");
-    expect_rows(load_text("1,10\n2,-1\n3,9.0\n"), DATA_TRAIN, 3, "1 > 2; 2 > 0; 3 > 1");
+    expect_rows(load_text("1,pear\n2,apple\n3,fig\n"), SET_TRAIN, 3, "1 > 2; 2 > 0; 3 > 1");
+    expect_rows(load_text("1,10\n2,-1\n3,9.0\n"), SET_TRAIN, 3, "1 > 2; 2 > 0; 3 > 1");
     last_layer.units = 5;
     struct data *data = load_text("1,4\n2,1\n");
-    expect_rows(data, DATA_TRAIN, 2, "1 > 4; 2 > 1");
+    expect_rows(data, SET_TRAIN, 2, "1 > 4; 2 > 1");
     cr_expect_eq(data_schema(data)->output_width, 5);
 
     last_layer.units = 0;
     job.model.loss = LOSS_BINARY_CROSS_ENTROPY;
     data = load_text("1,yes\n2,no\n");
-    expect_rows(data, DATA_TRAIN, 2, "1 > 1; 2 > 0");
+    expect_rows(data, SET_TRAIN, 2, "1 > 1; 2 > 0");
     cr_expect_eq(data_schema(data)->output_width, 1);
 }
 
@@ -150,10 +150,10 @@ Test(columns, parts_of_any_size_share_statistics_and_use_each_row_once)
     int seen[161] = {0};
     double sum = 0;
     for (int task = 0; task < 4; task++) {
-        cr_assert_eq(data_rows(workers[0], DATA_TRAIN).parts[task], sizes[task] - held[task]);
-        cr_assert_eq(data_rows(workers[3], DATA_VALIDATION).parts[task], held[task]);
-        sum += tally(workers[task], DATA_TRAIN, sizes[task] - held[task], seen);
-        tally(workers[task], DATA_VALIDATION, held[task], seen);
+        cr_assert_eq(data_rows(workers[0], SET_TRAIN).parts[task], sizes[task] - held[task]);
+        cr_assert_eq(data_rows(workers[3], SET_VALIDATION).parts[task], held[task]);
+        sum += tally(workers[task], SET_TRAIN, sizes[task] - held[task], seen);
+        tally(workers[task], SET_VALIDATION, held[task], seen);
         cr_expect_str_eq(data_digest(workers[task]), data_digest(workers[0]));
         cr_expect_eq(data_schema(workers[task])->target_deviation,
                      data_schema(workers[0])->target_deviation);
@@ -176,10 +176,10 @@ Test(columns, parts_merge_their_categories_classes_and_deviations)
     struct data *workers[2];
     struct error err;
     cr_assert_eq(load_workers(workers, 2, &err), STATUS_OK, "%s", err.text);
-    expect_rows(workers[0], DATA_TRAIN, 1, "-1 0 1 > 1");
-    expect_rows(workers[1], DATA_TRAIN, 1, "1 1 0 > 0");
-    expect_rows(workers[0], DATA_TEST, 1, "2 1 0 > 1");
-    cr_expect_eq(data_rows(workers[1], DATA_TEST).count, 1);
+    expect_rows(workers[0], SET_TRAIN, 1, "-1 0 1 > 1");
+    expect_rows(workers[1], SET_TRAIN, 1, "1 1 0 > 0");
+    expect_rows(workers[0], SET_TEST, 1, "2 1 0 > 1");
+    cr_expect_eq(data_rows(workers[1], SET_TEST).count, 1);
 
     last_layer.units = 2;
     put_text("part-1.csv", "x,hue,y\n6,blue,cat\n6,blue,cat\n6,blue,cow\n");
@@ -197,8 +197,20 @@ Test(columns, a_split_test_set_leaves_the_training_set_whole)
     struct data *workers[2];
     struct error err;
     cr_assert_eq(load_workers(workers, 2, &err), STATUS_OK, "%s", err.text);
-    cr_expect_eq(data_rows(workers[1], DATA_TRAIN).count, 5);
-    cr_expect_null(data_rows(workers[1], DATA_TRAIN).parts);
-    cr_expect_arr_eq(data_rows(workers[0], DATA_TEST).parts, ((int64_t[]){0, 3}),
+    cr_expect_eq(data_rows(workers[1], SET_TRAIN).count, 5);
+    cr_expect_null(data_rows(workers[1], SET_TRAIN).parts);
+    cr_expect_arr_eq(data_rows(workers[0], SET_TEST).parts, ((int64_t[]){0, 3}),
                      2 * sizeof(int64_t));
+}
+
+Test(columns, the_description_gives_the_rows_a_slot)
+{
+    job.sync.slots = 2;
+    job.train.batch_size = 4;
+    put_text("t.csv", "x,y\n1,1\n2,2\n3,3\n4,4\n5,5\n");
+    cr_expect(describes(load(), "4 rows a step in 2 slots, 2 rows a slot"));
+    job.train.batch_size = 100;
+    cr_expect(describes(load(), "5 rows a step in 2 slots, 2 or 3 rows a slot"));
+    job.sync.async = true;
+    cr_expect(describes(load(), "in 1 slot, 5 rows a slot"));
 }

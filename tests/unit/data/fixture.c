@@ -141,9 +141,9 @@ const char *show_rows(const struct schema *schema, const float *inputs, const fl
 
 const char *show(const struct data *data, enum data_set set, size_t rows)
 {
-    int64_t numbers[ROWS_MAX] = {0};
+    int64_t numbers[SHOWN_ROWS_MAX] = {0};
     float inputs[VALUES_MAX], targets[VALUES_MAX];
-    cr_assert(rows <= ROWS_MAX && rows * data_schema(data)->input_width <= VALUES_MAX);
+    cr_assert(rows <= SHOWN_ROWS_MAX && rows * data_schema(data)->input_width <= VALUES_MAX);
     for (size_t i = 0; i < rows; i++)
         numbers[i] = (int64_t)i;
     data_gather(data, set, numbers, rows, inputs, targets);

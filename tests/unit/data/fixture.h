@@ -8,7 +8,7 @@
 
 #include "worker/data/data.h"
 
-#define ROWS_MAX 256
+#define SHOWN_ROWS_MAX 256
 #define VALUES_MAX 4096
 
 /* The job under test: mse on "t.csv", `units: auto`, nothing normalised. Tests change it. */

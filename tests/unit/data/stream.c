@@ -169,6 +169,18 @@ Test(stream, kept_cells_come_through_from_standard_input)
     cr_expect_str_eq(kept, "[caf\303\251, 1][2.0][007][][NA][6]");
 }
 
+Test(stream, a_kept_column_has_the_name_in_the_header)
+{
+    options.keep = (const char *[]){"1", "0"};
+    options.keep_count = 2;
+    put_text("in", ",id,x,hue\n0,a,2,red\n1,b,6,blue\n");
+    struct stream *stream;
+    cr_assert_eq(stream_open(schema, &options, &stream, &err), STATUS_OK, "%s", err.text);
+    cr_expect_str_eq(stream_kept_name(stream, 0), "id");
+    cr_expect_str_eq(stream_kept_name(stream, 1), "0");
+    stream_free(stream);
+}
+
 Test(stream, a_doubtful_decimal_mark_stops_the_first_batch)
 {
     expect_error(read_all("x;hue\n1.234;red\n"), &err, "decimals or thousands");

@@ -42,8 +42,8 @@ Test(table, every_spelling_gives_the_same_rows_and_digest)
     const char *digest = data_digest(load_text(CLEAN));
     for (size_t i = 0; i < COUNT_OF(spellings); i++) {
         struct data *data = load_text(spellings[i]);
-        cr_assert_eq(data_rows(data, DATA_TRAIN).count, 3, "%s", spellings[i]);
-        cr_expect_str_eq(show(data, DATA_TRAIN, 3), CLEAN_ROWS, "%s", spellings[i]);
+        cr_assert_eq(data_rows(data, SET_TRAIN).count, 3, "%s", spellings[i]);
+        cr_expect_str_eq(show(data, SET_TRAIN, 3), CLEAN_ROWS, "%s", spellings[i]);
         cr_expect_str_eq(data_digest(data), digest, "%s", spellings[i]);
     }
     cr_expect_str_neq(data_digest(load_text("a,b,y\n1.5,-2,3\n4,5.25,6\n7,8,9.25\n")), digest);
@@ -57,7 +57,7 @@ Test(table, utf16_is_read_in_both_orders_with_or_without_a_mark)
         for (size_t i = 0; CLEAN[i]; i++)
             bytes[2 + 2 * i + big] = CLEAN[i];
         put_bytes("t.csv", bytes + skipped, sizeof bytes - skipped);
-        expect_rows(load(), DATA_TRAIN, 3, CLEAN_ROWS);
+        expect_rows(load(), SET_TRAIN, 3, CLEAN_ROWS);
         put_bytes("t.csv", bytes, sizeof bytes - 1);
         expect_refusal("UTF-16 text is truncated");
     }
@@ -69,7 +69,7 @@ Test(table, a_name_is_the_same_in_windows_1252_and_with_separate_accents)
     job.data.label = "qualit\303\251";
     struct data *data =
         load_text("x,qualit\351\n1,caf\351\n2,cafe\314\201\n3,caf\303\251\n4,\200\201\n");
-    expect_rows(data, DATA_TRAIN, 4, "1 > 0; 2 > 0; 3 > 0; 4 > 1");
+    expect_rows(data, SET_TRAIN, 4, "1 > 0; 2 > 0; 3 > 0; 4 > 1");
     cr_expect_str_eq(data_schema(data)->class_names[0], "caf\303\251");
     cr_expect_str_eq(data_schema(data)->class_names[1], "\342\202\254\302\201");
 }
@@ -78,13 +78,13 @@ Test(table, gzip_is_known_by_content_and_checked)
 {
     put_gzip("t.csv", CLEAN, 9);
     put_gzip("t.csv", &CLEAN[9], strlen(CLEAN) - 9);
-    expect_rows(load(), DATA_TRAIN, 3, CLEAN_ROWS);
+    expect_rows(load(), SET_TRAIN, 3, CLEAN_ROWS);
     cr_assert_eq(truncate("t.csv", 60), 0);
     expect_refusal("gzip data is truncated");
 
     job.data.train.features = "plain.csv.gz";
     put_text("plain.csv.gz", CLEAN);
-    expect_rows(load(), DATA_TRAIN, 3, CLEAN_ROWS);
+    expect_rows(load(), SET_TRAIN, 3, CLEAN_ROWS);
 }
 
 /* Rows have an odd length, so the reader's buffer comes to end at each of a row's bytes. */
@@ -99,7 +99,7 @@ Test(table, quotes_and_line_ends_survive_buffer_boundaries)
     for (int i = 0; i < 70000; i++)
         fputs(row, file);
     fflush(file);
-    cr_expect_eq(data_rows(load(), DATA_TRAIN).count, 70000);
+    cr_expect_eq(data_rows(load(), SET_TRAIN).count, 70000);
     fputs("oops,,2\r\n", file);
     fclose(file);
     expect_refusal("t.csv:140002: column \"x\" is \"oops\"");
@@ -149,27 +149,27 @@ Test(table, a_mark_that_could_separate_thousands_is_never_guessed)
     expect_text_refusal("a;y\n0,5;1\n1.234;2\n", "t.csv:3: column \"a\" is \"1.234\", but line 2");
     expect_text_refusal("a,y\n\"1,234\",0.5\n", "use one decimal mark");
     expect_text_refusal("a;y\n1;2\n1.234,5;1\n", "remove any thousands separators");
-    expect_rows(load_text("a;y\n1.234;1\n0.5;2\n"), DATA_TRAIN, 2, "1.234 > 1; 0.5 > 2");
-    expect_rows(load_text("a;y\n1,234;1\n"), DATA_TRAIN, 1, "1.234 > 1");
-    expect_rows(load_text("a,y\n1.234,1\n"), DATA_TRAIN, 1, "1.234 > 1");
+    expect_rows(load_text("a;y\n1.234;1\n0.5;2\n"), SET_TRAIN, 2, "1.234 > 1; 0.5 > 2");
+    expect_rows(load_text("a;y\n1,234;1\n"), SET_TRAIN, 1, "1.234 > 1");
+    expect_rows(load_text("a,y\n1.234,1\n"), SET_TRAIN, 1, "1.234 > 1");
 }
 
 Test(table, a_header_of_numbers_is_recognised_or_refused)
 {
 #define BODY "0.5,3,1\n1.5,2,8\n2.5,9,4\n"
-    expect_rows(load_text("0,1,2\n" BODY), DATA_TRAIN, 1, "0.5 3 > 1");
+    expect_rows(load_text("0,1,2\n" BODY), SET_TRAIN, 1, "0.5 3 > 1");
     expect_text_refusal("2019,2020,2021\n" BODY, "could be column names or values");
-    expect_rows(load_text("1,2,3,4\n5,6,7,8\n"), DATA_TRAIN, 2, "1 2 3 > 4; 5 6 7 > 8");
+    expect_rows(load_text("1,2,3,4\n5,6,7,8\n"), SET_TRAIN, 2, "1 2 3 > 4; 5 6 7 > 8");
     job.data.label = "y";
-    expect_rows(load_text("400,431,y\n" BODY), DATA_TRAIN, 1, "0.5 3 > 1");
+    expect_rows(load_text("400,431,y\n" BODY), SET_TRAIN, 1, "0.5 3 > 1");
 }
 
 Test(table, a_table_of_words_has_a_header_only_if_its_first_row_is_unique)
 {
     job.model.loss = LOSS_CROSS_ENTROPY;
     job.data.categorical = (struct names){(char *[]){"0"}, 1};
-    cr_expect_eq(data_rows(load_text("red,no\nblue,yes\nred,yes\n"), DATA_TRAIN).count, 3);
-    cr_expect_eq(data_rows(load_text("hue,ripe\nblue,yes\nred,no\n"), DATA_TRAIN).count, 2);
+    cr_expect_eq(data_rows(load_text("red,no\nblue,yes\nred,yes\n"), SET_TRAIN).count, 3);
+    cr_expect_eq(data_rows(load_text("hue,ripe\nblue,yes\nred,no\n"), SET_TRAIN).count, 2);
 }
 
 Test(table, a_last_row_without_a_line_end_is_pointed_out)
@@ -195,7 +195,7 @@ Test(table, limits_hold_exactly)
     put_repeated("1", ",1", DATA_COLUMNS_MAX);
     expect_refusal("limit of 65536 columns");
     put_repeated(CLEAN "1,2,3", " ", DATA_LINE_MAX - 5);
-    cr_expect_eq(data_rows(load(), DATA_TRAIN).count, 4);
+    cr_expect_eq(data_rows(load(), SET_TRAIN).count, 4);
     put_repeated(CLEAN "1,2,3", " ", DATA_LINE_MAX - 4);
     expect_refusal("t.csv:5: the row is longer than the limit");
 
