@@ -1,6 +1,7 @@
 #include "daemon/connections.h"
 
 #include <errno.h>
+#include <string.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -10,6 +11,7 @@
 
 #define DESCRIPTORS_RESERVED 96 /* For files, shared memory and metrics. */
 #define ACCEPTS_AT_ONCE 64
+#define ACCEPT_PAUSE_MS 100
 #define LINGER_MS 1000
 #define LINGER_SWEEP_MS 100
 
@@ -39,7 +41,8 @@ struct connections {
     size_t count, limit;
     struct connection *queued; /* Have something for connections_flush to do. */
     struct connection *lingering;
-    uv_timer_t sweeper;
+    uv_timer_t sweeper, pause;
+    bool has_complained;
 };
 
 static void queue(struct connection *connection)
@@ -245,6 +248,26 @@ static bool make_room(struct connections *all)
     return all->count < before;
 }
 
+static void on_listener(uv_poll_t *poll, int status, int events);
+
+static void resume_accepting(uv_timer_t *timer)
+{
+    struct connections *all = timer->data;
+    for (size_t i = 0; i < all->listener_count; i++)
+        uv_poll_start(&all->listeners[i].poll, UV_READABLE, on_listener);
+}
+
+/* A listener with somebody waiting stays readable, so without a pause the loop would spin. */
+static void pause_accepting(struct connections *all, const char *why)
+{
+    if (!all->has_complained)
+        log_line(LEVEL_WARNING, "cannot take more than %zu connections: %s", all->count, why);
+    all->has_complained = true;
+    for (size_t i = 0; i < all->listener_count; i++)
+        uv_poll_stop(&all->listeners[i].poll);
+    uv_timer_start(&all->pause, resume_accepting, ACCEPT_PAUSE_MS, 0);
+}
+
 static void on_listener(uv_poll_t *poll, int status, int events)
 {
     (void)status, (void)events;
@@ -255,14 +278,18 @@ static void on_listener(uv_poll_t *poll, int status, int events)
     for (int i = 0; i < ACCEPTS_AT_ONCE; i++) {
         int fd = accept4(listener->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
         if (fd < 0) {
-            if (errno == EMFILE || errno == ENFILE)
-                make_room(all);
+            int problem = errno;
+            bool is_exhausted =
+                problem == EMFILE || problem == ENFILE || problem == ENOBUFS || problem == ENOMEM;
+            if (is_exhausted && !make_room(all))
+                pause_accepting(all, strerror(problem));
             return;
         }
         bool is_full = all->count >= all->limit;
         if (is_full && !make_room(all)) {
             close(fd);
-            continue;
+            pause_accepting(all, "all are in use; raise the limit on descriptors");
+            return;
         }
         struct link *link =
             link_accept(fd, holdings->key, holdings->offer.fd >= 0 ? &holdings->offer : NULL,
@@ -305,7 +332,8 @@ struct connections *connections_new(struct shard *shard)
     all->shard = shard;
     all->limit = connection_limit();
     uv_timer_init(&shard->loop, &all->sweeper);
-    all->sweeper.data = all;
+    uv_timer_init(&shard->loop, &all->pause);
+    all->sweeper.data = all->pause.data = all;
     for (size_t i = 0; i < holdings->listeners.count; i++)
         add_listener(all, holdings->listeners.fds[i], false);
     if (holdings->offer.fd >= 0)
@@ -315,6 +343,7 @@ struct connections *connections_new(struct shard *shard)
 
 void connections_stop(struct connections *all)
 {
+    uv_close((uv_handle_t *)&all->pause, NULL);
     for (size_t i = 0; i < all->listener_count; i++)
         uv_close((uv_handle_t *)&all->listeners[i].poll, NULL);
 }

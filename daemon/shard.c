@@ -6,6 +6,7 @@
 #include <sched.h>
 #include <signal.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "common/base/system.h"
 #include "common/base/text.h"
@@ -22,6 +23,7 @@
 /* While a job trains, the next push is often nearer than a sleeping core's wake-up. */
 #define POLL_BEFORE_SLEEP_US 50
 #define STATUS_INTERVAL_US SECOND
+#define LAST_WRITES_MS 10000
 
 struct server *shard_event(struct shard *shard)
 {
@@ -88,6 +90,16 @@ static void tell_systemd(uv_timer_t *timer)
     notify_watchdog();
 }
 
+/* A thread that is stuck in the disk cannot be cancelled, and both the loop and exit() would wait
+ * for it. Whatever it writes is atomic, and nobody counts on it any more. */
+static void abandon_disk(uv_timer_t *timer)
+{
+    enum status status;
+    server_has_ended(((struct shard *)timer->data)->server, &status);
+    log_line(LEVEL_WARNING, "exiting with a write to the disk unfinished");
+    _exit((int)status);
+}
+
 static void stop_serving(struct shard *shard)
 {
     notify_stopping();
@@ -96,7 +108,8 @@ static void stop_serving(struct shard *shard)
     if (shard->dialler)
         uv_close((uv_handle_t *)&shard->dial_poll, NULL);
     uv_close((uv_handle_t *)&shard->after_events, NULL);
-    uv_close((uv_handle_t *)&shard->deadline, NULL);
+    uv_timer_start(&shard->deadline, abandon_disk, LAST_WRITES_MS, 0);
+    uv_unref((uv_handle_t *)&shard->deadline);
     uv_close((uv_handle_t *)&shard->heartbeat, NULL);
     uv_close((uv_handle_t *)&shard->polling, NULL);
     /* They stay armed, so that a late SIGTERM cannot turn the exit status into a signal. */
@@ -261,6 +274,7 @@ static void close_loop(struct shard *shard)
         uv_close((uv_handle_t *)&shard->signals[i], NULL);
     signal(SIGTERM, SIG_IGN);
     signal(SIGINT, SIG_IGN);
+    uv_close((uv_handle_t *)&shard->deadline, NULL);
     connections_free(shard->connections);
     uv_loop_close(&shard->loop);
 }

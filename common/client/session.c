@@ -229,6 +229,7 @@ enum status session_wait(struct session *session,
     int64_t now_us = system_now_us(), active_us = now_us;
     bool slept = false;
     client_set_time(session->client, now_us);
+    free_closed_links(session, client_facts(session->client)->computing);
     for (;;) {
         int64_t idle_us = settle(session);
         pass_on_log(session);

@@ -195,8 +195,7 @@ void course_advance(struct server *server)
             serve_model_request(server);
         return;
     }
-    if (lead->stop_wanted && !has_values && lead->phase != PHASE_RESTORING &&
-        lead->phase != PHASE_BEGINNING) {
+    if (lead->stop_wanted && !has_values && !recovery_may_bring_values(server)) {
         say(server, LEVEL_INFO, "stopped");
         outcome_set(server, JOB_STOPPED);
         server->outcome.hurried = true;

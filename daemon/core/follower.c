@@ -4,6 +4,13 @@
 
 #include "daemon/core/parts.h"
 
+/* Even a follower that remembers the job as finished must not exit 0 after a refusal. */
+static void be_refused(struct server *server, const struct error *why)
+{
+    say(server, LEVEL_ERROR, "%s", why->text);
+    ending_exit(server, why->status);
+}
+
 struct peer *server_dialled(struct server *server, void *connection)
 {
     struct peer *peer = server->upstream = peer_new(server, connection, PEER_LEAD);
@@ -27,7 +34,7 @@ void server_dial_failed(struct server *server, const struct error *why)
     server->dial_failures++;
     server->dial_error = *why;
     if (why->status == STATUS_REFUSED || why->status == STATUS_INVALID)
-        job_abandon(server, why);
+        be_refused(server, why);
 }
 
 enum status on_accept(struct server *server, struct peer *peer, const struct message *message,
@@ -39,7 +46,7 @@ enum status on_accept(struct server *server, struct peer *peer, const struct mes
                      "state.dir differs: it is set for psd %d but not for psd %d",
                      message->durable ? 0 : server->options.task,
                      message->durable ? server->options.task : 0);
-        job_abandon(server, err);
+        be_refused(server, err);
         return STATUS_OK;
     }
     server->upstream_accepted = true;
@@ -65,7 +72,7 @@ enum status on_lead_error(struct server *server, struct peer *peer, const struct
 {
     if (message->status != STATUS_OK) {
         error_record(err, STATUS_REFUSED, "the lead refused this shard: %s", message->text);
-        job_abandon(server, err);
+        be_refused(server, err);
     }
     peer_close(server, peer, NULL);
     return STATUS_OK;

@@ -4,6 +4,8 @@
 
 #include "daemon/core/parts.h"
 
+#define PATIENCE_WHEN_TERMINATED_US (10 * SECOND)
+
 void ledger_record(struct server *server, const char *key, const json_t *value)
 {
     struct ledger *ledger = &server->ledger;
@@ -15,15 +17,35 @@ void ledger_record(struct server *server, const char *key, const json_t *value)
     ledger->recorded++;
 }
 
+/* Memory is now ahead of the disk, so nothing more may be answered from it. */
+static void give_up(struct server *server, const char *why)
+{
+    struct error err;
+    error_record(&err, STATUS_FAILED, "%s", why);
+    server->ledger.broken = true;
+    if (!server->outcome.released)
+        server->outcome.verdict = JOB_OPEN;
+    if (is_over(server))
+        say(server, LEVEL_ERROR, "%s", err.text);
+    job_abandon(server, &err);
+    wake_by(server, server->now_us);
+}
+
 void ledger_advance(struct server *server)
 {
     struct ledger *ledger = &server->ledger;
+    int64_t patience_us =
+        is_terminating(server) ? PATIENCE_WHEN_TERMINATED_US : server->config->timeouts.connect_us;
+    if (ledger->committing && !ledger->broken &&
+        server->now_us - ledger->submitted_us >= patience_us)
+        give_up(server, "the disk does not answer: a commit to the journal has not come back");
     if (ledger->committing || ledger->broken || ledger->pending_count == 0)
         return;
     submit(server, (struct disk_job){.work = DISK_JOURNAL,
                                      .changes = ledger->pending,
                                      .change_count = ledger->pending_count});
     ledger->committing = true;
+    ledger->submitted_us = server->now_us;
     ledger->pending = NULL;
     ledger->pending_count = ledger->pending_capacity = 0;
 }
@@ -31,19 +53,10 @@ void ledger_advance(struct server *server)
 void ledger_committed(struct server *server, const struct disk_job *job)
 {
     server->ledger.committing = false;
-    if (job->status == STATUS_OK) {
+    if (job->status == STATUS_OK && !server->ledger.broken)
         server->ledger.committed += (int64_t)job->change_count;
-        return;
-    }
-    /* Memory is now ahead of the disk, so nothing more may be answered from it. */
-    struct error err = job->error;
-    err.status = STATUS_FAILED;
-    server->ledger.broken = true;
-    if (!server->outcome.released)
-        server->outcome.verdict = JOB_OPEN;
-    if (is_over(server))
-        say(server, LEVEL_ERROR, "%s", err.text);
-    job_abandon(server, &err);
+    else if (!server->ledger.broken)
+        give_up(server, job->error.text);
 }
 
 void ledger_fini(struct ledger *ledger)

@@ -5,6 +5,9 @@
 
 #include "daemon/core/parts.h"
 
+/* A worker that hangs up because a follower died may be seen to go before the follower is. */
+#define ABORT_GRACE_US (200 * MILLISECOND)
+
 static void set_stage(struct server *server, struct member *member, enum member_stage stage)
 {
     struct lead *lead = server->lead;
@@ -45,7 +48,11 @@ static void member_lost(struct server *server, int task, const char *why)
                  steps_closed(server));
     if (policy == WORKER_LOSS_ABORT && !is_terminating(server)) {
         error_prefix(&err, "aborted, as sync.on_worker_loss asks");
-        job_fail(server, &err);
+        if (lead->abort.status == STATUS_OK) {
+            lead->abort = err;
+            lead->abort_us =
+                server->now_us + (server->config->cluster.shards > 1 ? ABORT_GRACE_US : 0);
+        }
         return;
     }
     bool waits = policy != WORKER_LOSS_CONTINUE || lead->ready_count == 0 ||
@@ -221,6 +228,11 @@ static void reconsider_declaration(struct server *server)
 void members_advance(struct server *server)
 {
     struct lead *lead = server->lead;
+    if (lead->abort.status != STATUS_OK && !is_over(server)) {
+        if (server->now_us >= lead->abort_us)
+            job_fail(server, &lead->abort);
+        wake_by(server, lead->abort_us);
+    }
     if (!lead->members_dirty)
         return;
     lead->members_dirty = false;
@@ -253,7 +265,7 @@ bool members_suffice(struct server *server)
 {
     struct lead *lead = server->lead;
     bool tolerant = server->config->sync.on_worker_loss == WORKER_LOSS_CONTINUE;
-    if (lead->ready_count == 0)
+    if (lead->ready_count == 0 || lead->abort.status != STATUS_OK)
         return false;
     if (lead->started && tolerant)
         return true;

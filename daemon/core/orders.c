@@ -31,14 +31,11 @@ static void drop_restored(struct server *server)
 
 void model_drop(struct server *server)
 {
-    bool stays_released = server->lead && is_over(server);
     for (struct peer *peer = server->peers; peer; peer = peer->next) {
         peer->pull.active = false;
-        if (peer->standing == PEER_WORKER && peer->welcomed && !(stays_released && !peer->staging))
+        if (peer->standing == PEER_WORKER && peer->welcomed)
             peer_close(server, peer, NULL);
     }
-    for (struct peer *peer = server->peers; peer; peer = peer->next)
-        peer->welcomed = false;
     peers_spill(server, NEVER);
     barrier_free(server->barrier);
     server->barrier = NULL;

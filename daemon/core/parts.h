@@ -146,6 +146,7 @@ void order_all(struct server *server, struct message order, const json_t *docume
 /* recovery.c */
 void recovery_restart(struct server *server);
 void recovery_advance(struct server *server);
+bool recovery_may_bring_values(const struct server *server);
 
 /* course.c: what happens between steps. */
 void course_step_closed(struct server *server, const struct tally *tally);

@@ -11,6 +11,7 @@ void recovery_restart(struct server *server)
     lead->recoveries += lead->phase == PHASE_RUNNING;
     lead->phase = PHASE_GATHERING;
     lead->command.active = false;
+    lead->abort.status = STATUS_OK;
     lead->ending = JOB_OPEN;
     lead->validation.known = lead->test.known = lead->output_written = false;
     lead->checkpoints = (struct checkpoints){.unsaveable_step = NEVER};
@@ -199,6 +200,14 @@ static void advance_beginning(struct server *server)
     lead->members_dirty = true;
     lead->first_step_us = NEVER;
     scheduler_reset(server, server->barrier->values.version);
+}
+
+bool recovery_may_bring_values(const struct server *server)
+{
+    const struct lead *lead = server->lead;
+    if (lead->phase == PHASE_GATHERING)
+        return !lead->shards[0].listed || lead->shards[0].held_count > 0;
+    return lead->phase == PHASE_RESTORING || lead->phase == PHASE_BEGINNING;
 }
 
 void recovery_advance(struct server *server)

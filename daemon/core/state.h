@@ -231,6 +231,8 @@ struct lead {
     struct shared shared;
     int waiting_requests;
 
+    struct error abort; /* A worker was lost under `abort`, which takes effect at `abort_us`. */
+    int64_t abort_us;
     bool stop_wanted;
     enum verdict_of_job ending; /* What the job is on its way to. */
     struct score validation, test;
@@ -261,6 +263,7 @@ struct ledger {
     struct change *pending;
     size_t pending_count, pending_capacity;
     int64_t recorded, committed; /* Counts of changes. */
+    int64_t submitted_us;
     bool committing, broken;
 };
 

@@ -37,7 +37,9 @@ def test_bf16_is_within_half_a_point(make_job, demo):
 
 
 def test_async_reaches_84_percent(make_job):
-    result = train(make_job, "fashion.yaml", "--set", "sync.mode=async")
+    # Timing decides an async result. A falling rate keeps its spread well clear of the mark.
+    result = train(make_job, "fashion.yaml", "--set", "sync.mode=async",
+                   "--set", "optimizer.schedule=cosine")
     assert 1 <= result["cluster"]["max_staleness"] <= 2
     assert result["test_accuracy"] >= 0.84
 

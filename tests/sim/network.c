@@ -91,7 +91,7 @@ static struct endpoint *endpoint_new(struct process *owner, int shard, bool shar
 struct endpoint *net_connect(struct process *from, int shard, bool shared)
 {
     struct process *to = process_find(PROCESS_SHARD, shard);
-    if (!to || to->server->exiting)
+    if (!to)
         return NULL;
     struct endpoint *near = endpoint_new(from, shard, shared),
                     *far = endpoint_new(to, shard, shared);
@@ -297,13 +297,8 @@ static bool receive_one(struct endpoint *endpoint)
 static void receive(struct endpoint *endpoint)
 {
     struct process *owner = endpoint->owner;
-    if (owner->server && !endpoint->peer) {
-        if (owner->server->exiting) {
-            net_close(endpoint, false, false);
-            return;
-        }
+    if (owner->server && !endpoint->peer)
         endpoint->peer = server_accept(owner->server, endpoint, endpoint->shared);
-    }
     endpoint->receive_us = NEVER;
     if (!endpoint->inbox && endpoint->at_eof)
         report_loss(endpoint);

@@ -128,6 +128,9 @@ void shard_settle(struct process *process)
     process->wake_us = world.now_us + MAX_OF(server_advance(process->server), 1);
     if (!server_has_ended(process->server, &status))
         return;
+    for (const struct endpoint *endpoint = world.endpoints; endpoint; endpoint = endpoint->next)
+        if (endpoint->owner == process && endpoint->peer)
+            violation("a shard ended with a connection open");
     enum verdict_of_job verdict = process->server->outcome.verdict;
     faults_note_exit(process, status,
                      !process->terminated &&
