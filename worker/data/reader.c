@@ -362,12 +362,21 @@ static enum status read_features(struct reader *reader, float *values, struct er
                                   : STATUS_OK;
 }
 
+/* A spreadsheet pads a title or a footnote to the table's width. Where the label comes first,
+ * `missing: mean` would make a class of it. */
+static bool is_lone_label(const struct reader *reader)
+{
+    return reader->label_kind != LABEL_UNUSED && reader->table.record.filled == 1 &&
+           reader->table.dialect.width > 2;
+}
+
 static enum status next_from_table(struct reader *reader, float *values, float *label,
                                    struct error *err)
 {
     reader->place = reader->table.line;
     if (read_features(reader, values, err) || read_label(reader, label, err))
         return err->status;
+    reader->usable &= !is_lone_label(reader);
     /* Categories come last, as a row that is left out must not add any. */
     for (size_t i = 0; reader->any_categorical && reader->usable && i < reader->columns->count; i++)
         if (columns_is_categorical(reader->columns, i) && !isnan(values[i]) &&

@@ -214,3 +214,13 @@ Test(columns, the_description_gives_the_rows_a_slot)
     job.sync.async = true;
     cr_expect(describes(load(), "in 1 slot, 5 rows a slot"));
 }
+
+Test(columns, a_padded_title_or_footnote_does_not_become_a_class)
+{
+    job.model.loss = LOSS_CROSS_ENTROPY;
+    job.data.label = "0";
+    job.data.missing = MISSING_MEAN;
+    struct data *data = load_text("Pets,,\ncat,1,2\ndog,3,\ncat,5,4\ndog,2,3\nSource: a vet,,\n");
+    cr_expect(describes(data, "2 classes: cat, dog"));
+    cr_expect(describes(data, "2 left out"));
+}
