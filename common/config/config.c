@@ -176,6 +176,7 @@ enum status config_load(const struct config_source *source, struct config **out,
     if (!config)
         return error_no_memory(err);
 
+    config->cluster.ps_from_flag = source->ps != NULL;
     struct document document = {0};
     enum status status = gather(&document, source, path, err);
     if (status == STATUS_OK)

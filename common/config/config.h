@@ -99,6 +99,7 @@ struct config {
     struct {
         struct address *ps;
         int shards, workers;
+        bool ps_from_flag;  /* Its ports other than 0 then win over address_dir. */
         char *address_dir;  /* Or NULL, like every optional path. */
         bool shared_memory; /* `transport: auto` */
         bool bf16;

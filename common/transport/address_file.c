@@ -95,7 +95,8 @@ enum status address_look_up(const struct config *config, int shard, struct addre
                             struct error *err)
 {
     const char *dir = config->cluster.address_dir;
-    if (dir && read_published(dir, shard, out, err) == STATUS_OK)
+    bool is_given = config->cluster.ps_from_flag && config->cluster.ps[shard].port != 0;
+    if (dir && !is_given && read_published(dir, shard, out, err) == STATUS_OK)
         return STATUS_OK;
     *out = config->cluster.ps[shard];
     if (out->port != 0)

@@ -1,3 +1,4 @@
+#include <errno.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <stdlib.h>
@@ -93,7 +94,10 @@ enum status link_send(struct link *link, const struct message *message, struct e
     struct message header = *message;
     int passed_fd = -1;
     header.lent_region = 0; /* The message may be one that was received. */
+    errno = 0;
     bool is_lent = link->is_shared && loans_lend(&link->loans, &header, &passed_fd);
+    if (!is_lent && errno == EMFILE) /* A loan may be larger than the peer takes as bytes. */
+        return error_set(err, STATUS_FAILED, "out of descriptors");
     char head[FRAME_HEAD_MAX];
     outbox_copy(&link->outbox, head, message_encode(&header, head), passed_fd);
     if (is_lent)

@@ -52,7 +52,8 @@ bool link_is_shared(const struct link *link);
 enum status link_receive(struct link *link, const struct link_receiver *receiver,
                          struct error *err);
 
-/* Queues a message. Fails only when out of memory. Allocates nothing in a steady state. */
+/* Queues a message. Fails only when out of memory or descriptors. Allocates nothing in a steady
+ * state. */
 enum status link_send(struct link *link, const struct message *message, struct error *err);
 
 /* Writes as much as the socket takes, in as few calls as it can. Output for a peer that has gone

@@ -267,7 +267,7 @@ bool members_suffice(struct server *server)
     bool tolerant = server->config->sync.on_worker_loss == WORKER_LOSS_CONTINUE;
     if (lead->ready_count == 0 || lead->abort.status != STATUS_OK)
         return false;
-    if (lead->started && tolerant)
+    if (lead->started && (tolerant || lead->ready_count == server->config->cluster.workers))
         return true;
 
     bool under_way = steps_closed(server) > 0;

@@ -184,6 +184,7 @@ const struct request *requests_find(const struct server *server, enum request_op
 bool request_is_covered(const struct server *server, const struct request *request);
 
 /* status.c */
+void status_tick(struct server *server);
 json_t *status_result(struct server *server);
 const char *status_state(struct server *server);
 

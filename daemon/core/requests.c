@@ -175,7 +175,10 @@ static enum status check_model(const struct server *server, struct error *err)
     const struct lead *lead = server->lead;
     if (server->outcome.verdict == JOB_FAILED)
         return error_set(err, STATUS_FAILED, "the job has failed: %s", server->outcome.error.text);
-    if (lead->phase == PHASE_EMPTY || !server->config->train.enabled ||
+    if (!server->config->train.enabled)
+        return error_set(err, STATUS_INVALID,
+                         "this job has no model: its cluster file has no `train` section");
+    if (lead->phase == PHASE_EMPTY ||
         (server->outcome.verdict == JOB_STOPPED && lead->phase != PHASE_RUNNING) ||
         (is_over(server) && lead->phase == PHASE_RUNNING && lead->scheduler.closed == STEP_INIT))
         return error_set(err, STATUS_FAILED, "psd holds no model: training has not begun");
@@ -229,7 +232,9 @@ void requests_feed(struct server *server, struct peer *peer)
                                     .size = count * (int64_t)sizeof(float),
                                     .payload = (const float *)region->base + request->streamed});
         request->streamed += count;
-        request->fed_us = server->now_us;
+        /* The ending cannot wait long for a slow reader, which may ask again afterwards. */
+        if (server->lead->ending == JOB_OPEN || is_over(server))
+            request->fed_us = server->now_us;
     }
     if (request->streamed == request->total)
         request_drop(server, peer);

@@ -7,6 +7,7 @@
 #include "daemon/core/parts.h"
 
 #define TERMINATE_GRACE_US (2 * SECOND)
+#define DOCUMENT_VALUES_MAX (16 * VARIABLES_MAX)
 #define REQUEST_PAYLOAD_MAX ((int64_t)(SHARED_VALUES_MAX * sizeof(double)))
 
 void say(struct server *server, enum log_level level, const char *format, ...)
@@ -27,9 +28,29 @@ void submit(struct server *server, struct disk_job job)
     server->host.disk(server->host.context, owned);
 }
 
+/* A parsed value takes far more memory than its text, so they are counted first. */
+static size_t count_values(const char *json, size_t size)
+{
+    size_t count = 0;
+    bool in_string = false;
+    for (size_t at = 0; at < size; at++) {
+        if (json[at] == '"')
+            in_string = !in_string;
+        else if (in_string)
+            at += json[at] == '\\';
+        else
+            count += json[at] == ',' || json[at] == '[' || json[at] == '{';
+    }
+    return count;
+}
+
 enum status parse_payload(const struct message *message, json_t **out, struct error *err)
 {
     json_error_t problem;
+    *out = NULL;
+    if (count_values(message->payload, (size_t)message->size) > DOCUMENT_VALUES_MAX)
+        return error_set(err, STATUS_INVALID, "the payload of \"%s\" holds more than %d values",
+                         message_name(message->type), DOCUMENT_VALUES_MAX);
     *out = json_loadb(message->size ? message->payload : "", (size_t)message->size,
                       JSON_REJECT_DUPLICATES, &problem);
     if (!*out)
@@ -145,6 +166,11 @@ enum status server_start(struct server *server, int64_t now_us, struct error *er
     server->real_now_us = now_us;
     enum status status = outcome_recall(server, err);
     if (status == STATUS_OK && server->lead) {
+        const struct config *config = server->config;
+        if (config->sync.async && config->sync.max_staleness + 1 < config->cluster.workers)
+            say(server, LEVEL_WARNING,
+                "sync.max_staleness lets only %d of the %d workers compute at a time",
+                config->sync.max_staleness + 1, config->cluster.workers);
         shared_finish_recall(&server->lead->shared);
         recovery_restart(server);
     }
@@ -293,8 +319,10 @@ static void tick(struct server *server)
 {
     server->next_tick_us = server->now_us + server->tick_us;
     peers_tick(server);
-    if (server->lead)
+    if (server->lead) {
         members_tick(server);
+        status_tick(server);
+    }
     waits_tick(server);
 }
 

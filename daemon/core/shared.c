@@ -153,9 +153,9 @@ static enum status compute(const struct message *request, const json_t *old, jso
     if (adds)
         count = shared_elements(old, result);
     if (adds && request->array && (!json_is_array(old) || given != count))
-        return error_set(err, STATUS_INVALID, "cannot add an array of %zu to \"%s\", which is %s",
-                         given, request->name,
-                         json_is_array(old) ? "an array of another length" : "a scalar");
+        return error_set(err, STATUS_INVALID,
+                         "cannot add an array of %zu to \"%s\", which holds %zu %s", given,
+                         request->name, count, json_is_array(old) ? "in an array" : "scalar");
     for (size_t i = 0; i < count; i++) {
         double term = operand[request->array ? i : 0];
         result[i] = adds ? result[i] + term : term;

@@ -241,6 +241,10 @@ struct lead {
 
     int64_t resumed_from; /* Or -1. */
     int64_t first_step, first_step_us, last_step_us, epoch_logged_us;
+    struct {
+        int64_t since_us, from_step;
+        double steps_per_second;
+    } recent;
     int64_t takeovers, recoveries, max_staleness;
 };
 

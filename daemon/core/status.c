@@ -5,6 +5,9 @@
 #include "common/base/text.h"
 #include "daemon/core/parts.h"
 
+#define RATE_WINDOW_US (2 * SECOND)
+#define RATE_WINDOW_STEPS 10
+
 const char *status_state(struct server *server)
 {
     const struct lead *lead = server->lead;
@@ -31,6 +34,29 @@ static double steps_per_second(const struct server *server)
         return NAN;
     return (double)(steps_closed(server) - 1 - lead->first_step) /
            in_seconds(lead->last_step_us - lead->first_step_us);
+}
+
+void status_tick(struct server *server)
+{
+    struct lead *lead = server->lead;
+    int64_t elapsed_us = server->now_us - lead->recent.since_us,
+            steps = steps_closed(server) - lead->recent.from_step;
+    if (elapsed_us < MAX_OF(RATE_WINDOW_US, RATE_WINDOW_STEPS * lead->scheduler.typical_step_us))
+        return;
+    bool fell_in_training =
+        lead->first_step_us <= lead->recent.since_us && lead->phase == PHASE_RUNNING;
+    lead->recent.steps_per_second = fell_in_training ? (double)steps / in_seconds(elapsed_us) : NAN;
+    lead->recent.since_us = server->now_us;
+    lead->recent.from_step = steps_closed(server);
+}
+
+/* Unlike the result's, this rate falls when the job stalls. */
+static double recent_steps_per_second(const struct server *server)
+{
+    const struct lead *lead = server->lead;
+    bool known =
+        !is_over(server) && lead->recent.since_us > 0 && !isnan(lead->recent.steps_per_second);
+    return known ? lead->recent.steps_per_second : steps_per_second(server);
 }
 
 static json_t *integer_if(bool known, int64_t value)
@@ -107,6 +133,8 @@ static const char *member_state(const struct server *server, int task)
         return member->lost ? "lost" : "absent";
     if (member->stage < MEMBER_AGREED || member->stage == MEMBER_WELCOMED)
         return "joining";
+    if (server->now_us - member->peer->heard_us > 2 * server->tick_us + SECOND / 2)
+        return "silent";
     return member->eligible_us > server->now_us ? "delayed" : member->slow ? "slow" : "ready";
 }
 
@@ -155,7 +183,7 @@ static void add_lead_status(struct server *server, json_t *status)
     json_object_update_new(
         status,
         json_pack("{so so so so so sI sI sI}", "loss", json_finite(progress_loss(&lead->progress)),
-                  "steps_per_second", json_finite(steps_per_second(server)), "workers",
+                  "steps_per_second", json_finite(recent_steps_per_second(server)), "workers",
                   list_workers(server), "shards", shards, "checkpoint", checkpoint, "max_staleness",
                   (json_int_t)lead->max_staleness, "takeovers", (json_int_t)lead->takeovers,
                   "recoveries", (json_int_t)lead->recoveries));

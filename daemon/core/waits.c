@@ -28,18 +28,21 @@ static bool shard_is_awaited(const struct server *server, int task)
            (lead->gathered.owed && seat->owes_elements);
 }
 
-static bool holds_up(const struct round *round, const struct member *member, int task)
+static void mark_debtors(struct server *server, bool *debtors)
 {
-    for (int slot = 0; slot < round->slot_count; slot++) {
+    const struct round *round = scheduler_oldest(server);
+    for (int slot = 0; round && slot < round->slot_count; slot++) {
         const struct round_slot *state = &round->slots[slot];
-        if (state->owner == task &&
-            (state->lacking || member_owes(member, round->kind, round->step, slot)))
-            return true;
+        if (state->owner != NOBODY &&
+            (state->lacking ||
+             member_owes(&server->lead->members[state->owner], round->kind, round->step, slot)))
+            debtors[state->owner] = true;
+        else if (round->pinned && round->slices[slot].rows > 0 && state->owner == NOBODY)
+            debtors[slot] = true;
     }
-    return round->pinned && round->slices[task].rows > 0 && round->slots[task].owner == NOBODY;
 }
 
-static bool worker_is_awaited(struct server *server, int task, bool suffice)
+static bool worker_is_awaited(struct server *server, int task, bool suffice, bool is_debtor)
 {
     const struct lead *lead = server->lead;
     const struct member *member = &lead->members[task];
@@ -55,7 +58,7 @@ static bool worker_is_awaited(struct server *server, int task, bool suffice)
     const struct round *round = scheduler_oldest(server);
     if (!suffice)
         return member->stage != MEMBER_READY;
-    return round && (holds_up(round, member, task) || (round->owned == 0 && !round->pinned));
+    return round && (is_debtor || (round->owned == 0 && !round->pinned));
 }
 
 json_t *waits_list(struct server *server)
@@ -70,9 +73,12 @@ json_t *waits_list(struct server *server)
     for (int task = 0; task < server->config->cluster.shards; task++)
         if (shard_is_awaited(server, task))
             add_name(list, "psd", task);
+    bool *debtors = ALLOC(bool, server->config->cluster.workers);
+    mark_debtors(server, debtors);
     for (int task = 0; task < server->config->cluster.workers; task++)
-        if (worker_is_awaited(server, task, suffice))
+        if (worker_is_awaited(server, task, suffice, debtors[task]))
             add_name(list, "worker", task);
+    free(debtors);
     return list;
 }
 
@@ -88,7 +94,8 @@ static void describe(struct server *server, const json_t *names, char *text, siz
         text_append(text, capacity, "the disk");
     else if (!server->lead && server->dial_error.status != STATUS_OK)
         text_append(text, capacity, " (%s)", server->dial_error.text);
-    else if (server->lead && (is_over(server) || !server->config->train.enabled))
+    else if (server->lead && (is_over(server) || !server->config->train.enabled) &&
+             !server->config->never_shut_down)
         text_append(text, capacity, " to be done");
     else if (server->barrier)
         text_append(text, capacity, " at step %" PRId64, steps_closed(server));
@@ -96,9 +103,9 @@ static void describe(struct server *server, const json_t *names, char *text, siz
         text_append(text, capacity, " to join");
 }
 
-static bool is_waiting_too(const struct peer *peer)
+static bool is_waiting_too(const struct server *server, const struct peer *peer)
 {
-    return peer->standing == PEER_WORKER ||
+    return (peer->standing == PEER_WORKER && !server->outcome.released) ||
            (peer->standing == PEER_CONTROL && peer->request.stage == REQUEST_WAITING);
 }
 
@@ -109,9 +116,9 @@ static bool is_idle(const struct server *server)
         return server->upstream_accepted; /* The lead keeps the deadlines. */
     if (!server->config->never_shut_down || (is_over(server) && !server->outcome.released))
         return false;
-    for (const struct peer *peer = server->peers;
-         peer && !is_over(server) && server->config->train.enabled; peer = peer->next)
-        if (is_waiting_too(peer))
+    for (const struct peer *peer = server->peers; peer && server->config->train.enabled;
+         peer = peer->next)
+        if (is_waiting_too(server, peer))
             return false;
     return true;
 }
@@ -136,7 +143,7 @@ static void give_up(struct server *server, const char *whom)
         return;
     }
     for (struct peer *peer = server->peers; peer; peer = peer->next)
-        if (is_waiting_too(peer))
+        if (is_waiting_too(server, peer))
             peer_refuse(server, peer, &err);
     note_progress(server);
 }
@@ -146,7 +153,9 @@ void waits_tick(struct server *server)
     if (is_idle(server))
         note_progress(server);
     int64_t waited_us = server->now_us - server->progress_us;
-    bool expired = waited_us >= server->config->timeouts.connect_us && !is_over(server);
+    bool expired =
+        waited_us >= server->config->timeouts.connect_us &&
+        (!is_over(server) || (server->config->never_shut_down && server->outcome.released));
     if (expired && is_delayed(server)) {
         note_progress(server);
         return;
@@ -165,7 +174,7 @@ void waits_tick(struct server *server)
     server->next_note_us = server->now_us + NOTE_INTERVAL_US;
     text_append(note, sizeof note, "waiting for %s (%.0f s)", whom, in_seconds(waited_us));
     say(server, LEVEL_INFO, "%s", note);
-    for (struct peer *peer = server->peers; peer && !server->outcome.released; peer = peer->next)
-        if (is_waiting_too(peer))
+    for (struct peer *peer = server->peers; peer; peer = peer->next)
+        if (is_waiting_too(server, peer))
             peer_send(server, peer, &(struct message){.type = MSG_NOTE, .text = note});
 }

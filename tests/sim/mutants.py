@@ -45,9 +45,8 @@ MUTANTS = [
      "replica->step >= task->base", "replica->step >= task->base - 1"),
     ("the first step waits for nobody", "daemon/core/members.c",
      "MIN_OF(server->config->sync.min_workers, expected)", "MIN_OF(1, expected)"),
-    ("a worker that redials counts as lost", "daemon/core/members.c",
-     "(void)message, (void)err; peer_close(server, peer, NULL);",
-     '(void)message, (void)err; peer_close(server, peer, "left");'),
+    ("a connection that drains in part gets no more values", "daemon/core/peers.c",
+     "peer->congested = true;", "peer->congested = true; else peer->congested = false;"),
 ]
 
 

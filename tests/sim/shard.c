@@ -132,6 +132,9 @@ void shard_settle(struct process *process)
         if (endpoint->owner == process && endpoint->peer)
             violation("a shard ended with a connection open");
     enum verdict_of_job verdict = process->server->outcome.verdict;
+    if (verdict == JOB_STOPPED && process->server->lead && !world.has_damage &&
+        steps_known(process->server) < world.committed_step)
+        violation("the job was stopped without the values that it had stored");
     faults_note_exit(process, status,
                      !process->terminated &&
                          (verdict == JOB_FINISHED || verdict == JOB_EARLY_STOPPED));
