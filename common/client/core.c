@@ -94,9 +94,9 @@ void client_set_time(struct client *client, int64_t now_us)
 void client_send(struct client *client, int shard, const struct message *message)
 {
     struct shard_link *link = &client->links[shard];
-    if (link->stage >= LINK_GREETING)
-        link->congested =
-            client->host.send(client->host.context, shard, message) >= SEND_WINDOW_BYTES;
+    if (link->stage >= LINK_GREETING &&
+        client->host.send(client->host.context, shard, message) >= SEND_WINDOW_BYTES)
+        link->congested = true;
 }
 
 static void close_links(struct client *client, int first)

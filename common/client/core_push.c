@@ -5,6 +5,11 @@
 #include "common/client/core_state.h"
 #include "common/job/bf16.h"
 
+/* Waking psd for fewer elements than this costs a busy host more than their head start gains. */
+#ifndef EARLY_PUSH_MIN /* The simulator's models are tiny. */
+#define EARLY_PUSH_MIN 65536
+#endif
+
 static const struct region_allocator *allocator(const struct client *client,
                                                 const struct gradient *gradient)
 {
@@ -69,7 +74,7 @@ static void send_chunks(struct client *client, struct gradient *gradient, int sh
 
 static void feed(struct client *client, int shard)
 {
-    const struct shard_link *link = &client->links[shard];
+    struct shard_link *link = &client->links[shard];
     for (struct gradient *gradient = client->outgoing;
          gradient && link->stage == LINK_WELCOMED && !client->facts.over;
          gradient = gradient->next) {
@@ -84,6 +89,10 @@ static void feed(struct client *client, int shard)
             delivery->chunks_left = first;
             delivery->unacknowledged = lends;
             delivery->unflushed = !lends;
+            /* Shards take turns, chunk by chunk. If every worker emptied its gradient into one
+             * socket after another, all would crowd one shard's link while the others stood idle.
+             */
+            link->congested = link->congested || (!lends && client->shards > 1);
         }
     }
 }
@@ -153,7 +162,8 @@ static void finalise_from(struct client *client, int64_t offset)
 /* The model's first chunk carries the loss, so it waits for the end. */
 void client_push_from(struct client *client, int64_t offset)
 {
-    finalise_from(client, MAX_OF(offset, 1));
+    if (client->computing->final_from - offset >= EARLY_PUSH_MIN)
+        finalise_from(client, MAX_OF(offset, 1));
 }
 
 void push_end(struct client *client, double loss)

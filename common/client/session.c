@@ -122,22 +122,31 @@ static void free_closed_links(struct session *session, bool computing)
     }
 }
 
+/* Returns whether the link took everything, and the core has since queued more. */
+static bool flush_once(struct channel *channel)
+{
+    struct client *client = channel->session->client;
+    if (!channel->has_output)
+        return false;
+    if (channel->broken.status != STATUS_OK ||
+        link_flush(channel->link, &channel->broken) != STATUS_OK) {
+        struct error why = channel->broken;
+        client_lost(client, channel->shard, &why);
+        return false;
+    }
+    if ((channel->is_blocked = link_unsent(channel->link) > 0))
+        return false;
+    channel->has_output = false;
+    client_drained(client, channel->shard);
+    return channel->has_output;
+}
+
 void session_flush(struct session *session)
 {
-    for (int shard = session->config->cluster.shards - 1; shard >= 0; shard--) {
-        struct channel *channel = &session->channels[shard];
-        while (channel->has_output && channel->broken.status == STATUS_OK) {
-            channel->is_blocked = link_flush(channel->link, &channel->broken) != STATUS_OK ||
-                                  link_unsent(channel->link) > 0;
-            if (channel->is_blocked)
-                break;
-            channel->has_output = false;
-            client_drained(session->client, shard);
-        }
-        if (channel->broken.status != STATUS_OK) {
-            struct error why = channel->broken;
-            client_lost(session->client, shard, &why);
-        }
+    for (bool more = true; more;) {
+        more = false;
+        for (int shard = session->config->cluster.shards - 1; shard >= 0; shard--)
+            more |= flush_once(&session->channels[shard]);
     }
 }
 

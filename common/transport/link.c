@@ -1,6 +1,4 @@
 #include <errno.h>
-#include <netinet/in.h>
-#include <netinet/tcp.h>
 #include <stdlib.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -21,7 +19,7 @@ static struct link *link_new(int fd, bool is_local)
     link->stream = (struct stream){.kind = is_local ? &unix_stream : &tcp_stream, .fd = fd};
     link->is_shared = is_local;
     if (!is_local)
-        setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+        socket_tune_tcp(fd);
     return link;
 }
 

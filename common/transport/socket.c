@@ -1,9 +1,12 @@
 /* The streams that are a bare socket. */
 #include <errno.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "common/transport/endpoint.h"
 #include "common/transport/stream.h"
 
 union one_descriptor {
@@ -111,6 +114,15 @@ void stream_close(struct stream *stream)
     if (stream->fd >= 0)
         close(stream->fd);
     *stream = (struct stream){.kind = &tcp_stream, .fd = -1};
+}
+
+/* A host that talks to itself has no congestion to control, and BBR's pacing would only slow it. */
+void socket_tune_tcp(int fd)
+{
+    struct endpoint peer = {.size = sizeof peer.local};
+    setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+    if (getpeername(fd, &peer.any, &peer.size) == 0 && endpoint_is_loopback(&peer))
+        setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, "reno", strlen("reno"));
 }
 
 bool socket_peer_is_same_user(int fd)

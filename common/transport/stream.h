@@ -54,6 +54,9 @@ enum status stream_start_tls(struct stream *stream, const struct key *key, bool 
 
 void stream_close(struct stream *stream);
 
+/* Sets a connected TCP socket up for bursts that somebody is waiting for. */
+void socket_tune_tcp(int fd);
+
 /* Whether a Unix socket's peer runs as this process's user. */
 bool socket_peer_is_same_user(int fd);
 

@@ -8,13 +8,14 @@ TEST_TARGETS += sim sim-sanitized
 
 .PHONY: sim sim-sanitized sim-long sim-mutants
 
-# The only product code that is built differently: tiny models get many chunks.
-$(BUILD)/obj/tests/sim/layout.o: common/job/layout.c Makefile
+# Two thresholds are lowered, so that tiny models get many chunks and early pushes.
+SIM_SCALED := $(BUILD)/obj/scaled/common/job/layout.o $(BUILD)/obj/scaled/common/client/core_push.o
+$(BUILD)/obj/scaled/%.o: %.c Makefile
 	@mkdir -p $(@D)
-	$(COMPILE) -DLAYOUT_CHUNK_MIN=16 -c $< -o $@
+	$(COMPILE) -DLAYOUT_CHUNK_MIN=16 -DEARLY_PUSH_MIN=8 -c $< -o $@
 
 $(BUILD)/tests/sim: $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard tests/sim/*.c)) \
-        $(BUILD)/obj/tests/sim/layout.o $(call objects,daemon/core/*.c) $(COMMON)
+        $(SIM_SCALED) $(call objects,daemon/core/*.c) $(COMMON)
 	@mkdir -p $(@D)
 	$(LINK) $^ $(COMMON_LIBS) -o $@
 

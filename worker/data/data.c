@@ -5,7 +5,7 @@
 
 #include "worker/data/loaded.h"
 
-#define PREFETCH_ROWS 2
+#define PREFETCH_ROWS 4
 
 bool data_set_is_split(const struct data *data, enum data_set set)
 {
@@ -139,8 +139,10 @@ void data_gather(const struct data *data, enum data_set set, const int64_t *rows
 {
     const struct schema *schema = data->schema;
     const struct selection *selection = &data->selections[set];
+    const struct array *features = &selection->part->features;
+    for (size_t i = 0; i < count && features->squeezed.words; i++)
+        squeezed_prefetch_index(&features->squeezed, selection_row(selection, (size_t)rows[i]));
     for (size_t i = 0; i < count; i++) {
-        const struct array *features = &selection->part->features;
         if (i + PREFETCH_ROWS < count)
             array_prefetch(features, selection_row(selection, (size_t)rows[i + PREFETCH_ROWS]));
         size_t row = selection_row(selection, (size_t)rows[i]);

@@ -73,9 +73,15 @@ void squeezed_read(const struct squeezed *squeezed, size_t row, unsigned char *t
             memcpy(to + (size_t)__builtin_ctz(mask) * WORD, from, WORD);
 }
 
+void squeezed_prefetch_index(const struct squeezed *squeezed, size_t row)
+{
+    __builtin_prefetch(squeezed->starts + row);
+    __builtin_prefetch(squeezed->masks + row * squeezed->masks_a_row);
+    __builtin_prefetch(squeezed->masks + (row + 1) * squeezed->masks_a_row - 1);
+}
+
 void squeezed_prefetch(const struct squeezed *squeezed, size_t row)
 {
-    __builtin_prefetch(squeezed->masks + row * squeezed->masks_a_row);
     for (size_t at = squeezed->starts[row]; at < squeezed->starts[row + 1]; at += CACHE_LINE_BYTES)
         __builtin_prefetch(squeezed->words + at);
 }

@@ -24,6 +24,8 @@ bool squeezed_init(struct squeezed *squeezed, unsigned char *bytes, size_t rows,
 void squeezed_fini(struct squeezed *squeezed);
 
 void squeezed_read(const struct squeezed *squeezed, size_t row, unsigned char *to);
+/* Fetching a row's words needs its index, so that is asked for earlier. */
+void squeezed_prefetch_index(const struct squeezed *squeezed, size_t row);
 void squeezed_prefetch(const struct squeezed *squeezed, size_t row);
 
 #endif

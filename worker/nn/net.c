@@ -9,6 +9,7 @@
 #include <math.h>
 #include <stdbool.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "common/base/util.h"
 #include "common/job/declaration.h"
@@ -19,7 +20,7 @@
 /* A large weight gradient is computed in blocks of units, so that one travels while the next is
  * computed. Each block packs the layer's input again, hence only a few. They decide the bits, so
  * they must depend on the layer's shape alone. */
-#define BLOCK_ELEMENTS_MIN 98304
+#define BLOCK_ELEMENTS_MIN 262144
 #define BLOCK_UNITS_MIN 64
 #define BLOCKS_MAX 4
 #define BLOCK_UNITS_MULTIPLE 16
@@ -239,8 +240,10 @@ static void weight_gradient(const struct net_layer *layer, struct operand input,
     for (size_t block = blocks; block-- > 0;) {
         size_t first = layer->units * block / blocks / BLOCK_UNITS_MULTIPLE * BLOCK_UNITS_MULTIPLE;
         size_t offset = layer->weights + first * layer->inputs;
+        /* memset need not fetch the lines that psd has just read, as OpenBLAS's clearing does. */
+        memset(gradient + offset, 0, (end - first) * layer->inputs * sizeof(float));
         multiply((struct operand){delta + first * rows, rows, false}, transpose(input), end - first,
-                 rows, layer->inputs, 0, gradient + offset);
+                 rows, layer->inputs, 1, gradient + offset);
         if (listener && offset > 0)
             listener->final_from(listener->context, offset);
         end = first;
