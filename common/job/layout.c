@@ -2,8 +2,10 @@
 
 #include "common/base/util.h"
 
-/* Enough chunks that the first values come back while most of the gradient is still going out. */
+/* Enough chunks that the first values come back while most of the gradient is still going out. Each
+ * costs a system call, and a lone shard is often on the workers' host, where only that counts. */
 #define CHUNKS_WANTED 16
+#define CHUNKS_WANTED_ALONE 8
 
 static int64_t divide_up(int64_t amount, int64_t unit)
 {
@@ -20,7 +22,8 @@ struct range layout_range(int64_t total, int shard, int shards)
 {
     struct range range = {.first = range_start(total, shard, shards)};
     range.count = range_start(total, shard + 1, shards) - range.first;
-    int64_t wanted = divide_up(range.count, CHUNKS_WANTED * LAYOUT_ALIGN) * LAYOUT_ALIGN;
+    int64_t chunks = shards > 1 ? CHUNKS_WANTED : CHUNKS_WANTED_ALONE;
+    int64_t wanted = divide_up(range.count, chunks * LAYOUT_ALIGN) * LAYOUT_ALIGN;
     range.chunk = MIN_OF(MAX_OF(wanted, LAYOUT_CHUNK_MIN), LAYOUT_CHUNK_MAX);
     range.chunks = divide_up(range.count, range.chunk);
     return range;

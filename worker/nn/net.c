@@ -79,7 +79,8 @@ static bool allocate_batches(struct net *net)
     net->deltas[0] = floats_new(widest, net->rows_max);
     net->deltas[1] = floats_new(widest, net->rows_max);
     net->scratch = floats_new(2, net->rows_max);
-    return net->deltas[0] && net->deltas[1] && net->scratch;
+    net->moves = calloc(widest + 1, 2 * sizeof *net->moves);
+    return net->deltas[0] && net->deltas[1] && net->scratch && net->moves;
 }
 
 enum status net_new(const struct net_shape *shape, size_t rows_max, struct net **out,
@@ -115,6 +116,7 @@ void net_free(struct net *net)
     free(net->deltas[0]);
     free(net->deltas[1]);
     free(net->scratch);
+    free(net->moves);
     free(net->layers);
     free(net);
 }
@@ -229,8 +231,48 @@ VECTORISED static void apply_slopes(float *restrict delta, const float *restrict
     }
 }
 
-static void weight_gradient(const struct net_layer *layer, struct operand input, const float *delta,
-                            size_t rows, float *gradient, const struct net_listener *listener)
+static bool is_zero(const float *row, size_t count)
+{
+    size_t at = 0;
+    while (at < count && row[at] == 0)
+        at++;
+    return at == count;
+}
+
+static void move_row(float *matrix, size_t width, size_t from, size_t to)
+{
+    memcpy(matrix + to * width, matrix + from * width, width * sizeof *matrix);
+    memset(matrix + from * width, 0, width * sizeof *matrix);
+}
+
+/* gradient[units, inputs] = delta[units, rows] input'. A unit that no row activated has a zero
+ * delta and gradient, and under ReLU many are so. The last active units take their places for the
+ * product, which is then that much smaller. `moves` has room for two numbers a unit. */
+static void multiply_active(float *delta, size_t units, size_t rows, struct operand input,
+                            size_t inputs, float *gradient, size_t *moves)
+{
+    size_t active = units, moved = 0;
+    for (size_t unit = units; unit-- > 0;) {
+        if (!is_zero(delta + unit * rows, rows) || unit == --active)
+            continue;
+        move_row(delta, rows, active, unit);
+        moves[moved++] = active;
+        moves[moved++] = unit;
+    }
+    /* memset need not fetch the lines that psd has just read, as OpenBLAS's clearing does. */
+    memset(gradient, 0, units * inputs * sizeof *gradient);
+    if (active > 0)
+        multiply((struct operand){delta, rows, false}, transpose(input), active, rows, inputs, 1,
+                 gradient);
+    for (; moved > 0; moved -= 2) {
+        move_row(delta, rows, moves[moved - 1], moves[moved - 2]);
+        move_row(gradient, inputs, moves[moved - 1], moves[moved - 2]);
+    }
+}
+
+static void weight_gradient(const struct net_layer *layer, struct operand input, float *delta,
+                            size_t rows, float *gradient, size_t *moves,
+                            const struct net_listener *listener)
 {
     size_t blocks = layer->units * layer->inputs / BLOCK_ELEMENTS_MIN;
     blocks = MIN_OF(blocks, layer->units / BLOCK_UNITS_MIN);
@@ -240,10 +282,8 @@ static void weight_gradient(const struct net_layer *layer, struct operand input,
     for (size_t block = blocks; block-- > 0;) {
         size_t first = layer->units * block / blocks / BLOCK_UNITS_MULTIPLE * BLOCK_UNITS_MULTIPLE;
         size_t offset = layer->weights + first * layer->inputs;
-        /* memset need not fetch the lines that psd has just read, as OpenBLAS's clearing does. */
-        memset(gradient + offset, 0, (end - first) * layer->inputs * sizeof(float));
-        multiply((struct operand){delta + first * rows, rows, false}, transpose(input), end - first,
-                 rows, layer->inputs, 1, gradient + offset);
+        multiply_active(delta + first * rows, end - first, rows, input, layer->inputs,
+                        gradient + offset, moves);
         if (listener && offset > 0)
             listener->final_from(listener->context, offset);
         end = first;
@@ -265,7 +305,7 @@ double net_gradient(struct net *net, const float *parameters, const struct net_b
         float *delta = net->deltas[i % 2];
         apply_slopes(delta, layer->slopes, layer->units, rows, gradient + layer->biases);
         weight_gradient(layer, layer_input(net, i, batch->features, rows), delta, rows, gradient,
-                        listener);
+                        net->moves, listener);
         if (i > 0)
             multiply(transpose(layer_weights(layer, parameters)),
                      (struct operand){delta, rows, false}, layer->inputs, layer->units, rows, 0,

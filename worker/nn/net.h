@@ -27,6 +27,7 @@ struct net {
     enum loss loss;
     size_t rows_max;
     float *deltas[2], *scratch;
+    size_t *moves;
 };
 
 struct net_shape {
