@@ -91,8 +91,9 @@ void check_event(void)
 
 void check_end(void)
 {
-    if (!world.has_output || !world.lead_has_left)
-        violation("the job did not finish");
+    if (world.has_output != (world.doom == DOOM_NONE) || !world.lead_has_left)
+        violation("%s", world.doom == DOOM_NONE ? "the job did not finish"
+                                                : "a failed job wrote its output");
     for (const struct process *it = world.processes; it < world.processes + SIM_PROCESSES_MAX; it++)
         if (it->alive)
             violation("a process is left");

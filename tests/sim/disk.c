@@ -111,7 +111,11 @@ void disk_perform(int shard, struct disk_job *job)
             job->status = error_set(&job->error, STATUS_FAILED, "the file is damaged or gone");
         break;
     case DISK_WRITE:
-        write_checkpoint(shard, job->snapshot);
+        if (world.doom == DOOM_FULL_DISK && job->id.step >= world.doom_step &&
+            shard == (int)(world.seed % (uint64_t)job->snapshot->shards))
+            job->status = error_set(&job->error, STATUS_FAILED, "no space is left");
+        else
+            write_checkpoint(shard, job->snapshot);
         break;
     case DISK_PRUNE:
         prune(disk, job->ids, job->id_count);

@@ -25,6 +25,9 @@ static int count_alive(enum process_kind kind, int task)
 
 static bool is_truthful(const struct process *process, enum status status)
 {
+    if (world.doom != DOOM_NONE)
+        return status == STATUS_FAILED ||
+               (status == STATUS_TIMEOUT && world.lead_has_left && process->client);
     if (status == STATUS_OK)
         return true;
     if (process->kind == PROCESS_SHARD) /* Only if it missed the whole ending. */
@@ -47,6 +50,7 @@ void faults_note_exit(struct process *process, enum status status, bool finished
                   (int)status,
                   process->server ? process->server->outcome.error.text
                                   : client_facts(process->client)->error.text);
+    finished = finished || world.doom != DOOM_NONE;
     world.coverage.fenced += status == STATUS_REFUSED;
     world.lead_has_left = world.lead_has_left || (finished && kind == PROCESS_SHARD && task == 0);
     process_end(process, false);

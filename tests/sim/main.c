@@ -27,13 +27,14 @@ static const struct {
     {"fallbacks from a damaged checkpoint", offsetof(struct coverage, fallbacks), 5},
     {"writes resent", offsetof(struct coverage, resends), 3},
     {"shards lost in the ending", offsetof(struct coverage, ending_crashes), 5},
+    {"jobs that had to fail", offsetof(struct coverage, doomed), 10},
 };
 
+/* Not safe in a handler, but the process is lost anyway, and the seed is what matters. */
 static void on_crash(int number)
 {
-    violation("%s", number == SIGVTALRM
-                        ? "a core spins"
-                        : strsignal(number)); /* NOLINT(bugprone-signal-handler): it exits. */
+    /* NOLINTNEXTLINE(bugprone-signal-handler) */
+    violation("%s", number == SIGVTALRM ? "a core spins" : strsignal(number));
 }
 
 int main(int argc, char **argv)

@@ -104,7 +104,7 @@ struct disk {
 /* How often the hard cases really happened. */
 struct coverage {
     int64_t events, takeovers, rollbacks, shards_apart, partial_chunks, fenced, fallbacks, resends,
-        ending_crashes;
+        ending_crashes, doomed;
 };
 
 struct world {
@@ -123,6 +123,10 @@ struct world {
     int64_t shard_start_us[SIM_SHARDS_MAX], worker_start_us[SIM_WORKERS_MAX];
     bool worker_seen[SIM_WORKERS_MAX], has_twin[SIM_WORKERS_MAX];
     bool lead_has_left, has_damage, has_deserter;
+
+    /* A fault that no job survives, from this step on. Everybody must then end with status 1. */
+    enum { DOOM_NONE, DOOM_DIVERGENCE, DOOM_FULL_DISK } doom;
+    int64_t doom_step;
 
     bool has_output;
     int64_t committed_step;

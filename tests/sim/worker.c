@@ -1,6 +1,7 @@
 /* Hosts a client core, and plays the application: it takes its time over a slot, reads the values
  * as it goes, and pushes the gradient in pieces. */
 #include <inttypes.h>
+#include <math.h>
 #include <string.h>
 
 #include "tests/sim/sim.h"
@@ -96,6 +97,10 @@ static void compute(struct process *process)
     if (work->kind == WORK_TRAIN) {
         check_staleness(process);
         scenario_gradient(work, from, process->uncomputed);
+        int64_t poisoned = (int64_t)(world.seed % (uint64_t)world.scenario.total);
+        if (world.doom == DOOM_DIVERGENCE && work->step == world.doom_step && poisoned >= from &&
+            poisoned < process->uncomputed)
+            work->gradient[poisoned] = NAN;
     }
     if ((process->uncomputed = from) > 0) {
         client_push_from(process->client, from);

@@ -190,6 +190,11 @@ static void world_init(uint64_t seed, bool verbose)
     world.byte_weight = one_in(2) ? 1 : 4096;
     world.faults_left = one_in(20) ? 0 : 1 + (int)draw(8);
     world.fault_odds = 20 << draw(5);
+    if (world.faults_left == 0 && !one_in(3)) {
+        world.doom = config->state.dir && one_in(2) ? DOOM_FULL_DISK : DOOM_DIVERGENCE;
+        world.doom_step = (int64_t)draw((uint64_t)world.scenario.last_step);
+        world.coverage.doomed++;
+    }
     for (int task = 0; task < SIM_SHARDS_MAX; task++) {
         world.disks[task].journal = must(json_object());
         world.shard_start_us[task] =

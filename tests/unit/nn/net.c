@@ -155,13 +155,21 @@ Test(net, gradient_with_dropout_matches_finite_differences)
     expect_finite_differences_for_all(5, 0.3);
 }
 
-static const struct layer_config wide_layers[] = {{300, ACTIVATION_GELU, 0},
+static const struct layer_config wide_layers[] = {{600, ACTIVATION_GELU, 0},
                                                   {7, ACTIVATION_LINEAR, 0}};
 static const struct net_shape wide = {1000, wide_layers, 2, LOSS_CROSS_ENTROPY};
 
 Test(net, gradient_computed_in_blocks_matches_finite_differences)
 {
-    expect_finite_differences(&wide, 5, 9973);
+    expect_finite_differences(&wide, 5, 19997);
+}
+
+/* With two rows, a quarter of the units are active for neither. */
+Test(net, gradient_with_inactive_units_matches_finite_differences)
+{
+    struct layer_config layers[] = {
+        {40, ACTIVATION_RELU, 0}, {30, ACTIVATION_RELU, 0}, {3, ACTIVATION_LINEAR, 0}};
+    expect_finite_differences(&(struct net_shape){6, layers, 3, LOSS_CROSS_ENTROPY}, 2, 1);
 }
 
 struct watcher {
