@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import select
 import shutil
 import signal
 import subprocess
@@ -50,7 +51,7 @@ class Launcher:
         return subprocess.Popen(
             ["env", "--default-signal", BUILD / "psd-launch", "-c", file, *arguments],
             cwd=self.folder, env=self.env, stdout=subprocess.PIPE, stderr=stderr, text=True,
-            start_new_session=True)
+            errors="replace", start_new_session=True)
 
     def finish(self, process, status):
         out, err = process.communicate(timeout=DEADLINE_SECONDS)
@@ -132,7 +133,24 @@ def test_a_users_own_job_yaml_is_not_overwritten(launcher):
 def test_bad_input_is_status_2_and_still_ends_with_json(launcher, arguments, message):
     out, err = launcher.run("--json", *arguments, status=2)
     assert message in err
-    assert json.loads(out)["state"] == "failed"
+    result = json.loads(out)
+    assert (result["state"], result["steps"], result["weights_digest"]) == ("failed", None, None)
+    assert message in result["error"]
+
+
+@pytest.mark.parametrize("locale", ["C", "C.UTF-8"])
+def test_a_failing_commands_last_line_is_the_error_whatever_its_bytes(launcher, locale):
+    launcher.env["LC_ALL"] = locale
+    script = r"""echo first; printf '"a\\b" &\t\303\251 \377$(c)\342\n'; exit 7"""
+    result = launcher.result("--set", "cluster.worker=1", "--", "sh", "-c", script, status=7)
+    assert result["error"] == 'worker 0: "a\\b" &?\u00e9 $(c)'
+
+
+def test_a_command_that_fails_after_training_keeps_the_figures(launcher):
+    script = f'"{BUILD}/psd-worker" train; echo \'a & "b"\'; exit 7'
+    result = launcher.result("--set", "cluster.worker=1", "--", "sh", "-c", script, status=7)
+    assert (result["state"], result["steps"]) == ("failed", 200)
+    assert result["error"] == 'worker 0: a & "b"'
 
 
 def test_a_diverged_job_is_status_1(launcher):
@@ -158,12 +176,13 @@ def test_a_failing_command_ends_the_others_and_their_children(launcher):
 
 
 def test_workers_that_never_train_fail_the_job(launcher):
-    assert "training has not finished" in launcher.run("--", "true", status=1)[1]
+    assert "training has not finished" in launcher.result("--", "true", status=1)["error"]
 
 
 def test_restarts_are_bounded(launcher):
     script = "echo >>starts; kill -9 $$"
-    launcher.run("--set", "cluster.worker=1", "--", "sh", "-c", script, status=1)
+    result = launcher.result("--set", "cluster.worker=1", "--", "sh", "-c", script, status=1)
+    assert result["error"] == "worker 0 was ended by SIGKILL"
     assert (launcher.folder / "starts").read_text() == "\n" * 6
 
 
@@ -201,7 +220,8 @@ def test_a_signal_interrupts_the_job_after_a_checkpoint(launcher, number):
     process = launcher.start_training(*STORED)
     step = launcher.step()
     os.killpg(process.pid, number)
-    assert json.loads(launcher.finish(process, 128 + number)[0])["state"] == "interrupted"
+    result = json.loads(launcher.finish(process, 128 + number)[0])
+    assert (result["state"], result["error"]) == ("interrupted", f"interrupted by {number.name}")
 
     process = launcher.start_training(*STORED)
     subprocess.run([BUILD / "psctl", "-c", launcher.folder / "run/job.yaml", "stop"], check=True)
@@ -248,6 +268,7 @@ def test_on_a_terminal_log_lines_clear_the_progress_bar(launcher):
     os.close(terminal)
     seen = b""
     while b"\033[K\r" not in seen or b"\r\033[Kpsd 0: " not in seen:  # A bar, and a line.
+        assert select.select([screen], [], [], DEADLINE_SECONDS)[0], seen
         seen += os.read(screen, 4096)
     process.terminate()
     launcher.finish(process, 128 + signal.SIGTERM)
