@@ -26,13 +26,15 @@ SHARDS, WORKERS = 2, 3
 SILENCE_SECONDS = 0.4  # timeouts.worker
 LATECOMER_SECONDS = 0.5
 AMBUSH_TRIES = 30
+EPOCH_ENDED = r"epoch (\d+) of"
 LEAD = ("psd", 0)
 SEATS = [("psd", task) for task in range(SHARDS)] + [("worker", task) for task in range(WORKERS)]
 # Methods of Run, and how often each is drawn.
 ACTIONS = {"kill": 10, "ambush": 4, "terminate": 3, "pause": 4, "freeze": 2}
 
 # Of each in a run, on average, or the faults are missing what they are meant to hit.
-REQUIRED = {"takeovers": 0.5, "rollbacks": 0.5, "steps apart": 0.02}
+REQUIRED = {"faults in training": 2, "workers lost": 0.5, "takeovers": 0.5,
+            "rollbacks": 0.5, "steps apart": 0.02}
 RUNS_TO_JUDGE = 100  # Fewer can fall short by chance.
 # The members of a result that tell who reached it, and how.
 CIRCUMSTANCES = {"resumed_from", "steps_per_second", "cluster", "pushes", "task"}
@@ -60,7 +62,8 @@ VARIANTS = {
                 "optimizer.schedule": "cosine"},
     "validation": {"data.validation_split": 0.2, "data.test": "data.csv",
                    "sync.on_worker_loss": "wait"},
-    "early stopping": {"data.validation_split": 0.2, "data.test": "data.csv", "train.epochs": 200,
+    # A job of more epochs would not log each, and the faults would all wait for its end.
+    "early stopping": {"data.validation_split": 0.2, "data.test": "data.csv", "train.epochs": 100,
                        "train.early_stopping": {"patience": 8}},
     "split data": {"data.train": "part-{task}.csv"},
 }
@@ -188,13 +191,15 @@ class Run:
         self.struck.discard(process)
 
     def strike(self, fault):
+        ending = self.moment() >= self.epochs
         for seat in fault.seats:
             targets = [it for it in self.holders[seat] if it.running and it not in self.struck]
             if targets:
                 self.struck.add(targets[-1])
                 getattr(self, fault.action)(seat, targets[-1], fault.duration)
                 self.counts["faults"] += 1
-                self.counts["faults in the ending"] += fault.moment >= self.epochs
+                self.counts["faults in the ending"] += ending
+                self.counts["faults in training"] += fault.moment > 0 and not ending
 
     def moment(self):
         log = self.holders[LEAD][-1].log
@@ -202,7 +207,7 @@ class Run:
             return self.epochs + 2
         if re.search(r"(finished|stopped early) at step", log):
             return self.epochs + 1
-        return int(([0] + re.findall(r"epoch (\d+) of", log))[-1])
+        return int(([0] + re.findall(EPOCH_ENDED, log))[-1])
 
     def wait_until(self, condition, what):
         deadline = time.monotonic() + DEADLINE_SECONDS
@@ -270,6 +275,7 @@ class Run:
 
         log = "".join(lead.log for lead in self.holders[LEAD])
         self.counts["takeovers"] = max(result["cluster"]["takeovers"] for result in results)
+        self.counts["workers lost"] = log.count("its slots go to the others")
         self.counts["rollbacks"] = log.count("resuming from the checkpoint")
         self.counts["steps apart"] = len(set(re.findall(r"of step (\d+), which other shards", log)))
         self.counts["fenced"] = sum(process.status == 4 for process in self.allowed)
@@ -287,7 +293,13 @@ class Campaign:
             with tempfile.TemporaryDirectory(prefix="psd-chaos-") as folder:
                 with new_job(folder, variant) as job:
                     job.configure({"timeouts": None})
-                    self.references[variant] = {"result": job.run(), **products(job)}
+                    shards, workers = job.start()
+                    result = job.finish(shards, workers)
+                    if len(re.findall(EPOCH_ENDED, shards[0].log)) != result["epochs"]:
+                        job.fail("the lead does not log every epoch, so faults cannot be aimed")
+                    if (result["state"] == "early_stopped") != (variant == "early stopping"):
+                        job.fail(f"the variant {variant!r} ends as {result['state']}")
+                    self.references[variant] = {"result": result, **products(job)}
         return self.references[variant]
 
     def plan(self, seed):
@@ -307,7 +319,7 @@ class Campaign:
                 run = Run(job, reference["result"]["epochs"])
                 run.play(faults, order)
                 run.check(reference)
-        except AssertionError as failure:
+        except (AssertionError, OSError) as failure:  # The model may be missing.
             raise AssertionError("\n".join([
                 str(failure), *map(str, faults),
                 f"seed {seed} failed ({variant}, transport {transport}): "

@@ -83,7 +83,14 @@ def soak_clients(job, count):
     return stays_flat("control clients", processes, add, count)
 
 
+def use_key(job):
+    """Every connection then begins with a TLS handshake."""
+    job.psctl("keygen", "job.key").wait()
+    job.configure({"security.key_file": "job.key"})
+
+
 def soak_restarts(job, count):
+    use_key(job)
     processes = start_without_worker_1(job)
 
     def rejoin(times):
@@ -96,15 +103,31 @@ def soak_restarts(job, count):
     return stays_flat("restarts of a worker", processes, rejoin, count)
 
 
+def soak_recoveries(job, count):
+    """Here it is the workers that reconnect, and the lead that returns to a checkpoint."""
+    use_key(job)
+    shards, workers = job.start()
+    job.wait_step(1)
+
+    def recover(times):
+        for _ in range(times):
+            before = job.status()["recoveries"]
+            shards[1].kill()
+            shards[1] = job.psd(1)
+            job.wait_status(lambda it: it["recoveries"] > before and it["state"] == "training")
+    return stays_flat("restarts of a shard", [shards[0], *workers], recover, count)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=1_000_000)
     parser.add_argument("--clients", type=int, default=10_000)
     parser.add_argument("--restarts", type=int, default=10_000)
+    parser.add_argument("--recoveries", type=int, default=1_000)
     options = parser.parse_args()
     flat = True
     for soak, count in [(soak_steps, options.steps), (soak_clients, options.clients),
-                        (soak_restarts, options.restarts)]:
+                        (soak_restarts, options.restarts), (soak_recoveries, options.recoveries)]:
         with tempfile.TemporaryDirectory(prefix="psd-soak-") as folder:
             with Job(folder, training({**JOB, "timeouts.connect": "never"}, shards=2)) as job:
                 flat = (count == 0 or soak(job, count)) and flat
