@@ -27,8 +27,12 @@ def wait_ready(job, **options):
 
 
 def stop_and_compare(job, make_job, shards, workers, **options):
-    """Stops an endless job, whose model must be that of an undisturbed job of as many steps."""
     job.ask("stop", **options)
+    return compare_stopped(job, make_job, shards, workers)
+
+
+def compare_stopped(job, make_job, shards, workers):
+    """A stopped job's model must be that of an undisturbed job of as many steps."""
     result = job.finish(shards, workers)
     assert result["state"] == "stopped"
     plain = make_job(changed(job.config, {

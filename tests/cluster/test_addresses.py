@@ -60,6 +60,14 @@ def test_psd_comes_back_on_another_port(make_job):
     assert result["weights_digest"] == make_job(training()).run()["weights_digest"]
 
 
+def test_ps_wins_over_a_stale_address_file(make_job):
+    job = make_job(serving({"variables.a": 8, "shutdown": "never"}))
+    job.start_shards()[0].kill()
+    other = job.psd(changes={"cluster.address_dir": "elsewhere"})
+    assert (job.folder / "run/ps-0").exists()
+    assert job.ask("--ps", other.address(), "get", "a") == 8
+
+
 def test_printed_addresses_do_without_a_shared_folder(make_job):
     job = make_job(training({"cluster.address_dir": None}, shards=2))
     assert "pass --ps" in job.worker(0).error(2)

@@ -40,6 +40,7 @@ AFTER_HELLO = [
     (frame("score", kind="train"), "not an evaluation"),
     (frame("declare", b"{"), "not JSON"),
     (frame("declare", b"[" * 100000), "not JSON"),
+    (frame("declare", b"[" + b"{}," * 200000 + b"{}]"), "more than 262144 values"),
     (frame("ping", b"x"), "the limit is 0"),
     (frame("offer", size=-1), "claims a payload"),
     (frame("offer", size=2) + b"\xc4\x01x", "its bin holds 1"),

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from faults import STORED, advance, endless, stop_and_compare, wait_ready
+from faults import STORED, advance, compare_stopped, endless, stop_and_compare, wait_ready
 from harness import serving, training
 from raw_peer import RawPeer, frame, hello
 
@@ -71,6 +71,14 @@ def test_a_frozen_worker_is_passed_over_before_any_deadline(make_job):
     assert "is back" not in shards[0].log
 
 
+def test_status_shows_a_frozen_worker_as_silent_until_it_wakes(make_job):
+    job, _, workers = start(make_job)
+    workers[1].freeze()
+    job.wait_worker(1, "silent")
+    workers[1].thaw()
+    job.wait_worker(1, "ready", "slow")
+
+
 @pytest.mark.parametrize("transport", ["auto", "tcp"])
 def test_a_frozen_worker_is_replaced_and_fenced_when_it_wakes(make_job, transport):
     job, shards, workers = start(make_job, {"timeouts.worker": 1.5, "cluster.transport": transport})
@@ -106,6 +114,20 @@ def test_a_terminated_shard_saves_exits_0_and_resumes(make_job, task):
     assert int(shards[0].wait_log(r"resuming from the checkpoint of step (\d+)")[1]) >= step
     advance(job)
     stop_and_compare(job, make_job, shards, workers)
+
+
+def test_a_stop_waits_for_an_absent_follower_and_writes_the_stored_model(make_job):
+    job, shards, workers = start(make_job, STORED)
+    saved = job.ask("save")["step"]
+    shards[1].kill()
+    job.wait_status(lambda status: status["state"] == "recovering")
+    with RawPeer(shards[0].address()) as control:
+        control.send(hello() + frame("request", op="stop", id=1) + frame("ping"))
+        control.expect("pong")  # So the stop has been heard.
+        assert job.status()["state"] == "recovering"
+        shards[1] = job.psd(1)
+        control.expect("reply")
+    assert compare_stopped(job, make_job, shards, workers)["steps"] == saved > 0
 
 
 def test_connections_that_arrive_during_the_last_commit_do_not_keep_psd_alive(make_job):

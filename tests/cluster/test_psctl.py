@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from faults import wait_ready
 from harness import BUILD, ENDLESS, read_safetensors, serving, synthetic_rows, training
 
 STORED = {"state.dir": "state"}
@@ -18,12 +19,12 @@ def run_to(make_job, step):
 def test_status_of_a_running_job(make_job):
     job = make_job(training({"train.epochs": 10**6}, shards=3))
     job.start()
-    status = job.wait_step(10)
+    job.wait_step(10)
+    status = wait_ready(job)
     assert (status["job"], status["state"], status["done"]) == ("test", "training", 0)
     assert (status["steps"], status["epoch"]) == (4 * 10**6, status["step"] // 4)
     assert status["loss"] > 0 and status["steps_per_second"] > 0
     assert [worker["task"] for worker in status["workers"]] == [0, 1]
-    assert {worker["state"] for worker in status["workers"]} <= {"ready", "slow"}
     assert [shard["task"] for shard in status["shards"]] == [0, 1, 2]
     assert sum(shard["bytes"] for shard in status["shards"]) == 71 * 4
 

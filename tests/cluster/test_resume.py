@@ -43,6 +43,20 @@ def test_a_finished_job_is_not_trained_again(make_job):
     assert (job.folder / "model.safetensors").stat().st_mtime_ns == written
 
 
+def test_a_refused_follower_exits_4_although_it_remembers_the_job_as_finished(make_job):
+    job, _ = finished(make_job)
+    job.psd(0).address()
+    assert "job differs" in job.psd(1, changes={"job": "other"}).error(4)
+
+
+def test_an_export_from_a_finished_job_gives_up_on_an_absent_follower(make_job):
+    job, _ = finished(make_job)
+    lead = job.psd(0, changes={"shutdown": "never", "timeouts.connect": 1})
+    export = job.psctl("export", "copy.safetensors", changes={"timeouts.connect": "never"})
+    assert "waiting for psd 1" in export.error(3)
+    assert lead.running and not (job.folder / "copy.safetensors").exists()
+
+
 def test_a_finished_job_writes_its_lost_model_again_without_training(make_job):
     job, _ = finished(make_job)
     model = job.model()
