@@ -40,8 +40,8 @@ int main(void)
         status = psd_push(job, compute(slot), 0);
     if (status == PSD_OK)
         status = psd_values(job, values, 2);
-    if (status == PSD_OK)
-        status = psd_done(job);
+    if (psd_result(job)) /* The job is over, well or not. */
+        psd_done(job);
 
     if (status == PSD_OK)
         printf("y = %.2f x + %.2f\n", values[0], values[1]);

@@ -18,7 +18,7 @@ LIBRARY := libpsd.so.$(VERSION)
 USER_PROGRAMS := psd-worker psctl psd-launch
 SERVICES := psd.service psd@.service psd-worker@.service
 MAN_PAGES := $(notdir $(wildcard man/*.[1-8]))
-EXAMPLES := $(wildcard config/*.yaml config/tiny.csv config/examples/*)
+EXAMPLES := $(filter-out %/__pycache__,$(wildcard config/*.yaml config/tiny.csv config/examples/*))
 FILL_IN = sed $(foreach name,PREFIX BINDIR SBINDIR LIBDIR INCLUDEDIR VERSION, \
     -e 's|@$(name)@|$($(name))|g')
 # $(call put,PATH) installs its standard input.

@@ -228,6 +228,20 @@ def test_divergence_is_raised_and_psd_ends(job, client):
     job.shard.wait(1)
 
 
+def test_a_latecomer_to_a_failed_job_counts_as_done(make_job):
+    job = make_job(own_model({"sync.min_workers": 1, "timeouts.worker": 300}, workers=2))
+    shard, = job.start_shards()
+    for task in range(2):
+        with pytest.raises(psd_client.FailedError, match="diverged"):
+            with Client(job.file, task) as client:
+                first_slot(client).gradients["w"].fill(np.nan)
+                client.push(0)
+                finish(client)
+        assert client.result["state"] == "failed"
+    shard.wait(1)
+    assert "worker 1 never said" not in shard.log
+
+
 def test_another_job_is_refused(job):
     with Client(job.file, 0, overrides=["train.seed=2"]) as client:
         with pytest.raises(psd_client.RefusedError, match="train.seed") as caught:

@@ -135,6 +135,17 @@ def test_killing_a_worker_and_psd_changes_no_bit(open_client, make_job):
     torch.testing.assert_close(output_of(job), output_of(calm), rtol=0, atol=0)
 
 
+def test_a_job_stopped_before_its_first_values_ends_the_loop_quietly(open_client):
+    job, client = open_client()
+    model, x, _ = build("assorted")
+    client.join()
+    job.wait_until(lambda: job.status()["workers"][0]["state"] == "joining")
+    job.ask("stop")
+    with Worker(model, len(x), client=client) as worker:
+        assert list(worker.slots()) == []
+    assert worker.result["state"] == "stopped"
+
+
 def test_backward_adds_straight_into_the_slots_buffer(open_client):
     model, x, y = build("assorted")
     with Worker(model, len(x), client=open_client()[1]) as worker:
@@ -155,6 +166,18 @@ def test_a_gradient_made_elsewhere_is_copied(open_client, dtype):
             model.weight.sum().backward()
             worker.push(0.0)
     assert model.weight.item() == output_of(job)["weight"].item() == -20
+
+
+def test_a_gradient_whose_data_is_replaced_is_copied(open_client):
+    model = nn.Linear(1, 1, bias=False)
+    nn.init.zeros_(model.weight)
+    client = open_client({"optimizer": {"name": "sgd", "lr": 1}})[1]
+    with Worker(model, 64, client=client) as worker:
+        for _ in worker.slots():
+            (5 * model.weight.sum()).backward()
+            model.weight.grad.data = model.weight.grad.data.clamp(-1, 1)
+            worker.push(0.0)
+    assert model.weight.item() == -20
 
 
 def test_evaluation_scores_the_model_in_eval_mode(open_client):

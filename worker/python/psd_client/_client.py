@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from . import _convert, _library
 from ._arrays import Floats, Gradients, Place, Variables, borrow, release_unused
 from ._convert import RowCount, SharedValue, Text
-from ._errors import FailedError, InvalidError
+from ._errors import Error, InvalidError
 from ._handle import Handle
 from ._library import library
 
@@ -135,7 +135,7 @@ class Client:
 
         def exchange(pointer: ctypes.c_void_p) -> Optional[list[bytes]]:
             offers = ctypes.POINTER(_library.Bytes)()
-            self._handle.check(library().psd_exchange(pointer, offer, len(offer), offers))
+            self._check_job(pointer, library().psd_exchange(pointer, offer, len(offer), offers))
             if not offers:
                 return None
             return [ctypes.string_at(it.data, it.size) for it in offers[:self.workers]]
@@ -169,7 +169,8 @@ class Client:
             metadata=_convert.texts("metadata", pairs),
             build=_convert.text("build", build),
             untrained_count=len(untrained))
-        self._handle.call(library().psd_declare, model)
+        self._handle.use(
+            lambda pointer: self._check_job(pointer, library().psd_declare(pointer, model)))
         self._places, self._metric = places, metric
 
     def slots(self) -> Iterator[Slot]:
@@ -179,18 +180,23 @@ class Client:
         while slot := self._handle.use(self._take_slot):
             yield slot
 
+    def _check_job(self, pointer: ctypes.c_void_p, status: int) -> None:
+        """A worker that has heard of the job's failure is done, so psd need not wait for it."""
+        try:
+            self._handle.check(status)
+        except Error:
+            result = self._fetch_result(pointer)
+            if result and result["state"] == "failed":
+                library().psd_done(pointer)
+            raise
+
     def _take_slot(self, pointer: ctypes.c_void_p) -> Optional[Slot]:
         if self._slot is not None:
             raise InvalidError("the last slot was not pushed; answer each with push()")
         release_unused()
         # libpsd may still hold a slot that an exception kept from being pushed.
         if not self._taken or self._taken.contents.work == WORK_END:
-            try:
-                self._handle.check(library().psd_next(pointer, self._taken))
-            except FailedError:
-                if self._fetch_result(pointer):  # psd need not wait to tell us of the failure.
-                    library().psd_done(pointer)
-                raise
+            self._check_job(pointer, library().psd_next(pointer, self._taken))
         taken = self._taken.contents
         if taken.work == WORK_END:
             self._fetch_result(pointer)
@@ -250,7 +256,7 @@ class Client:
 
     @property
     def result(self) -> Optional[dict[str, Any]]:
-        """The job's result, as --json prints it, once slots() has ended. It outlasts close()."""
+        """The job's result, as --json prints it, once it has ended. It outlasts close()."""
         return self._result
 
     def _fetch_result(self, pointer: ctypes.c_void_p) -> Optional[dict[str, Any]]:

@@ -1,7 +1,7 @@
 # mypy: disable-error-code="import"
 """A PyTorch module's state_dict as psd's variables. Each entry is one of three kinds."""
 
-from typing import Collection, Optional
+from typing import Collection
 
 import numpy as np
 import torch
@@ -21,6 +21,12 @@ def to_floats(tensor: torch.Tensor) -> Floats:
 def is_plain(tensor: torch.Tensor) -> bool:
     """Whether NumPy and psd can share its memory as it is."""
     return bool(tensor.dtype == torch.float32 and tensor.is_cpu)
+
+
+def lies_in(tensor: torch.Tensor, array: Floats) -> bool:
+    """Goes by the address, as assigning to `.data` moves a tensor and keeps its identity."""
+    return bool(tensor.layout == torch.strided and tensor.is_contiguous()
+                and tensor.data_ptr() == array.ctypes.data)
 
 
 def assign(tensor: torch.Tensor, values: Floats) -> None:
@@ -53,25 +59,23 @@ class Entry:
 class Trained(Entry):
     """A parameter that psd's optimizer updates."""
 
-    _lent: Optional[torch.Tensor] = None
-
     def begin(self, gradients: Gradients) -> None:
         """Where it can, backward() then adds straight into the buffer that psd reads."""
         tensor = self.tensor
-        self._lent = torch.from_numpy(gradients[self.names[-1]]) if is_plain(tensor) else None
-        tensor.grad = torch.zeros_like(tensor) if self._lent is None else self._lent
+        tensor.grad = (torch.from_numpy(gradients[self.names[-1]]) if is_plain(tensor)
+                       else torch.zeros_like(tensor))
 
     def finish(self, gradients: Gradients) -> None:
-        gradient = self.tensor.grad
+        gradient, buffer = self.tensor.grad, gradients[self.names[-1]]
         if gradient is None:
-            gradients[self.names[-1]].fill(0)
-        elif gradient is not self._lent:
+            buffer.fill(0)
+        elif not lies_in(gradient, buffer):
             gradients[self.names[-1]] = to_floats(gradient.to_dense())
         self.share(gradients)
         self.detach()
 
     def detach(self) -> None:
-        self.tensor.grad = self._lent = None
+        self.tensor.grad = None
 
 
 class Statistic(Entry):

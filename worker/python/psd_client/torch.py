@@ -16,7 +16,7 @@ import numpy as np
 import torch
 
 from ._client import Client, Slot, Work
-from ._convert import RowCount
+from ._convert import RowCount, count
 from ._errors import InvalidError
 from ._torch_state import ModelState
 
@@ -57,6 +57,8 @@ class Worker:
         self.slot: Optional[Slot] = None
         self._evaluation_batch = evaluation_batch
         try:
+            if count("evaluation_batch", evaluation_batch) == 0:
+                raise InvalidError("evaluation_batch is 0; expected at least one row")
             self._scores = {work: self._score_of(pair) for work, pair in
                             ((Work.VALIDATE, validation), (Work.TEST, test)) if pair is not None}
             self._state = ModelState(model, statistics)
@@ -105,7 +107,8 @@ class Worker:
                 yield torch.from_numpy(slot.rows)
             else:
                 self.client.push(*self._evaluate(slot))
-        self._state.load(self.client.values())
+        if self.result and self.result["weights_digest"]:  # Else it was stopped before it began.
+            self._state.load(self.client.values())
 
     def push(self, loss: Figure) -> None:
         """Hands in the parameters' gradients and the slot's mean loss."""
