@@ -188,6 +188,7 @@ def test_a_wrong_gradient_is_named(client, gradient, message):
     ({"rows": [1, 2]}, "2 parts; expected one for each of the 1 workers"),
     ({"metric": "f1"}, 'expected "accuracy", "rmse" or None'),
     ({"untrained": ["v"]}, '"v" is listed as untrained'),
+    ({"untrained": "w"}, "expected a list"),
     ({"metadata": {"key": 1}}, "expected a text"),
 ])
 def test_a_wrong_declaration_is_named(make_job, changes, message):

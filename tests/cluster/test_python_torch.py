@@ -180,6 +180,17 @@ def test_a_gradient_whose_data_is_replaced_is_copied(open_client):
     assert model.weight.item() == -20
 
 
+def test_a_scripted_module_trains(open_client):
+    model = torch.jit.script(nn.Linear(1, 1, bias=False))
+    nn.init.zeros_(model.weight)
+    client = open_client({"optimizer": {"name": "sgd", "lr": 1}})[1]
+    with Worker(model, 64, client=client) as worker:
+        for _ in worker.slots():
+            model(torch.ones(1)).backward()
+            worker.push(0.0)
+    assert model.weight.item() == -20
+
+
 def test_evaluation_scores_the_model_in_eval_mode(open_client):
     model, x, y = build("assorted")
 

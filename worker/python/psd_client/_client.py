@@ -152,6 +152,8 @@ class Client:
         A list of row counts says that each worker has a part to itself. The `untrained` variables
         bypass the optimizer: a step just subtracts their mean gradient.
         """
+        if isinstance(untrained, str):
+            raise InvalidError("untrained is one text; expected a list of them")
         untrained = frozenset(untrained)
         places = _convert.lay_out(variables, untrained)
         values = np.concatenate([variables[name].ravel() for name in places])

@@ -127,8 +127,11 @@ class ModelState:
     def __init__(self, model: torch.nn.Module, statistics: Collection[str]) -> None:
         owners = {f"{path}.{attribute}".lstrip("."): (module, attribute)
                   for path, module in model.named_modules(remove_duplicate=False)
-                  for attribute in (*module._parameters, *module._buffers)}
+                  # A scripted module's tables have keys(), but cannot be iterated.
+                  for attribute in (*module._parameters.keys(), *module._buffers.keys())}
         state = model.state_dict(keep_vars=True)
+        if isinstance(statistics, str):
+            raise InvalidError("statistics is one text; expected a list of them")
         for name in statistics:
             if name not in state or isinstance(state[name], torch.nn.Parameter):
                 raise InvalidError(f'"{name}" in statistics is not a buffer in the state_dict')
