@@ -14,7 +14,7 @@ void progress_start(struct progress *progress)
 void progress_fini(struct progress *progress)
 {
     free(progress->history);
-    progress_start(progress);
+    progress->history = NULL;
 }
 
 static void thin_history(struct progress *progress)
@@ -127,7 +127,7 @@ bool progress_from_json(struct progress *progress, json_t *json)
 {
     json_int_t rows, validated_step, stride;
     json_t *loss_sum, *last, *best, *history;
-    progress_fini(progress);
+    progress->history_count = 0;
     if (json_unpack(json, "{so sI sI so so sI so}", "loss_sum", &loss_sum, "rows", &rows,
                     "validated_step", &validated_step, "last", &last, "best", &best,
                     "history_stride", &stride, "history", &history) != 0 ||

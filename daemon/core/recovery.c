@@ -221,6 +221,7 @@ void recovery_advance(struct server *server)
         if (!is_over(server) && server->declaration &&
             members_at_least(server, MEMBER_AGREED) >= members_required(server)) {
             progress_fini(&lead->progress);
+            progress_start(&lead->progress);
             begin(server, STEP_INIT);
         }
     } else if (lead->command.owed == 0) {

@@ -33,6 +33,10 @@ lint-python:
 	$(if $(TYPED_SOURCES),mypy --strict --scripts-are-modules --cache-dir $(BUILD)/mypy \
 	    $(TYPED_SOURCES))
 
+# These include psd.h as an installed program does.
+$(foreach source,config/examples/% tests/cluster/clients/%,\
+    $(BUILD)/obj/$(source).o $(BUILD)/tidy/$(source).ok): SOURCE_FLAGS += -Icommon/client
+
 lint-warnings:
 	@+$(REMAKE) -s BUILD=$(BUILD)/strict CFLAGS='$(CFLAGS) -Werror' \
 	    $(C_SOURCES:%.c=$(BUILD)/strict/obj/%.o)
