@@ -57,7 +57,8 @@ enum status check_print(const struct config *config, enum check_format format, s
         struct memory_bound bound = memory_bound(config);
         printf("# For a model of P parameters, a shard needs at most %" PRId64 " MiB + %" PRId64
                " * P / %d bytes,\n"
-               "# and the lead %" PRId64 " * P bytes more while it writes or exports the model.\n",
+               "# beside what workers lend it after a takeover, and the lead %" PRId64
+               " * P bytes more\n# while it writes or exports the model.\n",
                bound.fixed >> 20, bound.per_shard_parameter, config->cluster.shards,
                bound.lead_per_parameter);
     }

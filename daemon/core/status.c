@@ -129,7 +129,7 @@ static const char *member_state(const struct server *server, int task)
     const struct member *member = &server->lead->members[task];
     if (server->done[task])
         return "done";
-    if (member->stage == MEMBER_ABSENT)
+    if (!member->peer)
         return member->lost ? "lost" : "absent";
     if (member->stage < MEMBER_AGREED || member->stage == MEMBER_WELCOMED)
         return "joining";
