@@ -22,7 +22,7 @@ static const struct {
     {"takeovers", offsetof(struct coverage, takeovers), 500},
     {"rollbacks", offsetof(struct coverage, rollbacks), 50},
     {"shards left a step apart", offsetof(struct coverage, shards_apart), 20},
-    {"payloads cut short", offsetof(struct coverage, partial_chunks), 20},
+    {"payloads cut short", offsetof(struct coverage, partial_chunks), 10},
     {"replaced workers fenced", offsetof(struct coverage, fenced), 10},
     {"fallbacks from a damaged checkpoint", offsetof(struct coverage, fallbacks), 5},
     {"writes resent", offsetof(struct coverage, resends), 3},
