@@ -57,11 +57,17 @@ def soak_steps(job, count):
     return stays_flat("steps", shards + workers, train, count)
 
 
+def fill_history(job):
+    """The lead grows until it has checkpointed a full history, and reconnects train a little."""
+    for step in range(5000, 80001, 5000):
+        job.wait_step(step)
+
+
 def start_without_worker_1(job):
     """The job then waits, and spends no time on steps. Returns the processes that stay."""
     job.configure({"sync.on_worker_loss": "wait"})
     shards, workers = job.start()
-    job.wait_step(1)
+    fill_history(job)
     workers.pop().kill()
     return shards + workers
 
@@ -107,7 +113,7 @@ def soak_recoveries(job, count):
     """Here it is the workers that reconnect, and the lead that returns to a checkpoint."""
     use_key(job)
     shards, workers = job.start()
-    job.wait_step(1)
+    fill_history(job)
 
     def recover(times):
         for _ in range(times):
