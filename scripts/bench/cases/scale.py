@@ -14,7 +14,7 @@ from bench.workload import EPOCH_STEPS, Workload
 
 WORKER_COUNTS = (16, 64, 256)
 MILLIONS = (1, 10, 100)
-MODEL_PARAMETERS = 100_000  # While the workers vary.
+MODEL_PARAMETERS = 1_000_000  # While the workers vary; so many that no trial fits in a cache.
 TOKEN_PARAMETERS = 1024  # So few that only the messages cost anything.
 IDLE_SECONDS = 1
 LINEAR_WITHIN_NOISE = 1.1
