@@ -38,6 +38,7 @@ DAEMON_LIBS = $(call libs,$(DAEMON_PACKAGES))
 WORKER_LIBS = $(call libs,$(WORKER_PACKAGES))
 
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(filter-out %/main.c,$(wildcard $(1))))
+CORE_SOURCES := daemon/core/*.c daemon/core/*/*.c
 COMMON := $(BUILD)/obj/common.a
 DAEMON := $(BUILD)/obj/daemon.a
 WORKER := $(BUILD)/obj/worker.a
@@ -52,9 +53,9 @@ $(BUILD)/obj/%.o: %.c Makefile
 	$(COMPILE) -c $< -o $@
 
 $(COMMON): $(call objects,common/*/*.c)
-$(DAEMON): $(call objects,daemon/*.c daemon/*/*.c)
+$(DAEMON): $(call objects,daemon/*.c daemon/host/*.c $(CORE_SOURCES))
 $(WORKER): $(call objects,worker/*.c worker/nn/*.c worker/data/*.c)
-$(CTL): $(call objects,worker/ctl/*.c)
+$(CTL): $(call objects,daemon/ctl/*.c)
 $(BUILD)/obj/%.a:
 	@mkdir -p $(@D) && rm -f $@
 	$(AR) rcs $@ $^
@@ -65,7 +66,7 @@ $(BUILD)/psd: $(BUILD)/obj/daemon/main.o $(DAEMON) $(COMMON)
 $(BUILD)/psd-worker: $(BUILD)/obj/worker/main.o $(WORKER) $(COMMON)
 	$(LINK) $^ $(WORKER_LIBS) $(COMMON_LIBS) -o $@
 
-$(BUILD)/psctl: $(BUILD)/obj/worker/ctl/main.o $(CTL) $(COMMON)
+$(BUILD)/psctl: $(BUILD)/obj/daemon/ctl/main.o $(CTL) $(COMMON)
 	$(LINK) $^ $(COMMON_LIBS) -o $@
 
 $(BUILD)/$(SONAME): $(call objects,common/client/*.c) $(COMMON)

@@ -2,7 +2,7 @@
 
 #include "common/cli/options.h"
 #include "daemon/check.h"
-#include "daemon/shard.h"
+#include "daemon/host/loop.h"
 
 static const char usage[] =
     "Usage: psd -c FILE [--task I] [OPTION]...\n"
@@ -53,25 +53,25 @@ static enum status parse(struct arguments *to, int argc, char **argv, struct err
 static enum status serve(const struct config *config, const struct arguments *arguments,
                          struct error *err)
 {
-    struct holdings holdings = {.config = config,
-                                .options.allow_changes = arguments->allow_changes,
-                                .result_path = arguments->result_path};
+    struct resources resources = {.config = config,
+                                  .options.allow_changes = arguments->allow_changes,
+                                  .result_path = arguments->result_path};
     const char *origin;
     enum status status = config_task(config, ROLE_SHARD, arguments->options.task,
-                                     &holdings.options.task, &origin, err);
+                                     &resources.options.task, &origin, err);
     if (status != STATUS_OK)
         return status;
-    if (holdings.options.task == TASK_EVALUATOR) {
+    if (resources.options.task == TASK_EVALUATOR) {
         log_line(LEVEL_INFO, "the cluster evaluates by itself, so an evaluator has nothing to do");
         return STATUS_OK;
     }
-    log_set_name("psd %d", holdings.options.task);
+    log_set_name("psd %d", resources.options.task);
     if (origin)
         log_line(LEVEL_INFO, "the task index comes from %s", origin);
-    status = holdings_acquire(&holdings, &arguments->listen, err);
+    status = resources_acquire(&resources, &arguments->listen, err);
     if (status == STATUS_OK)
-        status = shard_run(&holdings, err);
-    holdings_release(&holdings);
+        status = host_run(&resources, err);
+    resources_release(&resources);
     return status;
 }
 

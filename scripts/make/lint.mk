@@ -44,7 +44,8 @@ lint-warnings:
 lint-tidy:
 	@+$(REMAKE) -s --keep-going $(C_SOURCES:%.c=$(BUILD)/tidy/%.ok)
 
-$(BUILD)/tidy/%.ok: %.c $(wildcard common/*/*.h daemon/*.h daemon/*/*.h worker/*.h worker/*/*.h \
+$(BUILD)/tidy/%.ok: %.c $(wildcard common/*/*.h daemon/*.h daemon/*/*.h daemon/*/*/*.h \
+    worker/*.h worker/*/*.h \
     tests/*/*.h tests/*/*/*.h) .clang-tidy
 	@mkdir -p $(@D)
 	@clang-tidy --quiet $< -- $(SOURCE_FLAGS) >$@.log 2>&1 || { cat $@.log; exit 1; }

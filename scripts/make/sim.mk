@@ -15,7 +15,7 @@ $(BUILD)/obj/scaled/%.o: %.c Makefile
 	$(COMPILE) -DLAYOUT_CHUNK_MIN=16 -DEARLY_PUSH_MIN=8 -c $< -o $@
 
 $(BUILD)/tests/sim: $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard tests/sim/*.c)) \
-        $(SIM_SCALED) $(call objects,daemon/core/*.c) $(COMMON)
+        $(SIM_SCALED) $(call objects,$(CORE_SOURCES)) $(COMMON)
 	@mkdir -p $(@D)
 	$(LINK) $^ $(COMMON_LIBS) -o $@
 

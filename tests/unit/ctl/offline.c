@@ -2,7 +2,7 @@
 #include <unistd.h>
 
 #include "common/store/checkpoint.h"
-#include "worker/ctl/offline.h"
+#include "daemon/ctl/offline.h"
 
 #define TOTAL 100
 

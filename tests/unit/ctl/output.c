@@ -1,8 +1,8 @@
 #include <criterion/criterion.h>
 
 #include "common/base/util.h"
-#include "worker/ctl/status_view.h"
-#include "worker/ctl/value.h"
+#include "daemon/ctl/status_view.h"
+#include "daemon/ctl/value.h"
 
 static char text[4096];
 static FILE *out;

@@ -1,4 +1,4 @@
-#include "daemon/service/metrics.h"
+#include "daemon/host/metrics.h"
 
 #include <criterion/criterion.h>
 #include <stdlib.h>
@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "common/base/util.h"
-#include "daemon/service/metrics_text.h"
+#include "daemon/host/metrics_text.h"
 
 TestSuite(metrics, .timeout = 60);
 

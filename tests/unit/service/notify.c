@@ -1,4 +1,4 @@
-#include "daemon/service/notify.h"
+#include "daemon/host/notify.h"
 
 #include <criterion/criterion.h>
 #include <stdio.h>

@@ -1,4 +1,4 @@
-#include "daemon/state/history_file.h"
+#include "daemon/host/history_file.h"
 
 #include <float.h>
 #include <math.h>

@@ -1,4 +1,4 @@
-#include "daemon/state/journal.h"
+#include "daemon/host/journal.h"
 
 #include <signal.h>
 #include <stdlib.h>

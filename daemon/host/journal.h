@@ -1,7 +1,7 @@
 /* A shard's durable map of strings, in SQLite. Every call blocks; psd makes them off its event
  * loop, from any thread but one at a time. Errors are STATUS_FAILED and name the file. */
-#ifndef PSD_STATE_JOURNAL_H
-#define PSD_STATE_JOURNAL_H
+#ifndef PSD_HOST_JOURNAL_H
+#define PSD_HOST_JOURNAL_H
 
 #include <stddef.h>
 

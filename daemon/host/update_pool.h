@@ -1,7 +1,7 @@
 /* Threads that share a large update with the event loop's. They start on first need, and sleep
  * between updates. */
-#ifndef PSD_UPDATE_POOL_H
-#define PSD_UPDATE_POOL_H
+#ifndef PSD_HOST_UPDATE_POOL_H
+#define PSD_HOST_UPDATE_POOL_H
 
 #include <stddef.h>
 

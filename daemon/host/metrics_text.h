@@ -1,6 +1,6 @@
 /* A shard's status in Prometheus's text format. No I/O. */
-#ifndef PSD_SERVICE_METRICS_TEXT_H
-#define PSD_SERVICE_METRICS_TEXT_H
+#ifndef PSD_HOST_METRICS_TEXT_H
+#define PSD_HOST_METRICS_TEXT_H
 
 #include <jansson.h>
 #include <stdbool.h>

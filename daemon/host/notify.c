@@ -1,4 +1,4 @@
-#include "daemon/service/notify.h"
+#include "daemon/host/notify.h"
 
 #ifdef HAVE_SYSTEMD
 #include <systemd/sd-daemon.h>

@@ -1,4 +1,4 @@
-#include "worker/ctl/offline.h"
+#include "daemon/ctl/offline.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

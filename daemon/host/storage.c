@@ -1,14 +1,14 @@
-#include "daemon/storage.h"
+#include "daemon/host/storage.h"
 
 #include "common/store/checkpoint.h"
 #include "common/store/model_file.h"
 #include "daemon/core/alloc.h"
-#include "daemon/state/history_file.h"
-#include "daemon/state/journal.h"
+#include "daemon/host/history_file.h"
+#include "daemon/host/journal.h"
 
 struct lane {
     uv_work_t work;
-    struct shard *shard;
+    struct host *host;
     struct disk_job *running, *waiting;
 };
 
@@ -26,10 +26,10 @@ static enum status write_output(const struct config *config, struct disk_job *jo
     return status;
 }
 
-static enum status perform(const struct holdings *holdings, struct disk_job *job)
+static enum status perform(const struct resources *resources, struct disk_job *job)
 {
-    const char *dir = holdings->config->state.dir;
-    int shard = holdings->options.task, shards = holdings->config->cluster.shards;
+    const char *dir = resources->config->state.dir;
+    int shard = resources->options.task, shards = resources->config->cluster.shards;
     switch (job->work) {
     case DISK_LIST:
         return checkpoint_list(dir, shard, shards, &job->ids, &job->id_count, &job->error);
@@ -40,17 +40,17 @@ static enum status perform(const struct holdings *holdings, struct disk_job *job
     case DISK_PRUNE:
         return checkpoint_prune(dir, shard, shards, job->ids, job->id_count, &job->error);
     case DISK_OUTPUT:
-        return write_output(holdings->config, job);
+        return write_output(resources->config, job);
     case DISK_JOURNAL:
         break;
     }
-    return journal_commit(holdings->journal, job->changes, job->change_count, &job->error);
+    return journal_commit(resources->journal, job->changes, job->change_count, &job->error);
 }
 
 static void work(uv_work_t *request)
 {
     struct lane *lane = request->data;
-    lane->running->status = perform(lane->shard->holdings, lane->running);
+    lane->running->status = perform(lane->host->resources, lane->running);
 }
 
 static void start_next(struct lane *lane);
@@ -61,7 +61,7 @@ static void after_work(uv_work_t *request, int status)
     struct lane *lane = request->data;
     struct disk_job *job = lane->running;
     lane->running = NULL;
-    server_disk_done(shard_event(lane->shard), job);
+    server_disk_done(host_event(lane->host), job);
     start_next(lane);
 }
 
@@ -72,7 +72,7 @@ static void start_next(struct lane *lane)
     lane->running = lane->waiting;
     lane->waiting = lane->running->next;
     lane->work.data = lane;
-    uv_queue_work(&lane->shard->loop, &lane->work, work, after_work);
+    uv_queue_work(&lane->host->loop, &lane->work, work, after_work);
 }
 
 void storage_submit(struct storage *storage, struct disk_job *job)
@@ -85,10 +85,10 @@ void storage_submit(struct storage *storage, struct disk_job *job)
     start_next(lane);
 }
 
-struct storage *storage_new(struct shard *shard)
+struct storage *storage_new(struct host *host)
 {
     struct storage *storage = ALLOC(struct storage, 1);
-    storage->files.shard = storage->journal.shard = shard;
+    storage->files.host = storage->journal.host = host;
     return storage;
 }
 

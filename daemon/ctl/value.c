@@ -1,4 +1,4 @@
-#include "worker/ctl/value.h"
+#include "daemon/ctl/value.h"
 
 #include <float.h>
 #include <math.h>

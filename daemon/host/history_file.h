@@ -1,6 +1,6 @@
 /* train.history: the learning curve as a table, and beside it as a picture. */
-#ifndef PSD_STATE_HISTORY_FILE_H
-#define PSD_STATE_HISTORY_FILE_H
+#ifndef PSD_HOST_HISTORY_FILE_H
+#define PSD_HOST_HISTORY_FILE_H
 
 #include "common/base/error.h"
 #include "common/job/history.h"

@@ -1,4 +1,4 @@
-#include "daemon/state/history_file.h"
+#include "daemon/host/history_file.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -9,7 +9,7 @@
 #include <strings.h>
 
 #include "common/store/atomic_file.h"
-#include "daemon/state/history_chart.h"
+#include "daemon/host/history_chart.h"
 
 static void put_cell(FILE *out, double value)
 {

@@ -1,13 +1,13 @@
 /* The shard's sockets: accepting, moving bytes between links and the core, and hanging up. */
-#ifndef PSD_CONNECTIONS_H
-#define PSD_CONNECTIONS_H
+#ifndef PSD_HOST_CONNECTIONS_H
+#define PSD_HOST_CONNECTIONS_H
 
-#include "daemon/shard.h"
+#include "daemon/host/loop.h"
 
 #define CONNECTIONS_MAX 16384 /* Fewer if the limit on descriptors demands it. */
 #define QUEUED_OUTPUT_MAX ((size_t)16 << 20)
 
-struct connections *connections_new(struct shard *shard);
+struct connections *connections_new(struct host *host);
 
 /* Takes over a link that this follower dialled. */
 void connections_add_upstream(struct connections *all, struct link *link);

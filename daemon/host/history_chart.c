@@ -1,4 +1,4 @@
-#include "daemon/state/history_chart.h"
+#include "daemon/host/history_chart.h"
 
 #include <inttypes.h>
 #include <math.h>

@@ -1,4 +1,4 @@
-#include "worker/ctl/status_view.h"
+#include "daemon/ctl/status_view.h"
 
 #include <stdbool.h>
 

@@ -1,4 +1,4 @@
-#include "daemon/connections.h"
+#include "daemon/host/connections.h"
 
 #include <errno.h>
 #include <string.h>
@@ -35,7 +35,7 @@ struct listener {
 };
 
 struct connections {
-    struct shard *shard;
+    struct host *host;
     struct listener listeners[LISTEN_SOCKETS_MAX + 1];
     size_t listener_count;
     size_t count, limit;
@@ -143,7 +143,7 @@ static void linger(struct connection *connection)
         return;
     }
     if (!connection->linger_until_ms) {
-        connection->linger_until_ms = uv_now(&all->shard->loop) + LINGER_MS;
+        connection->linger_until_ms = uv_now(&all->host->loop) + LINGER_MS;
         connection->next_lingering = all->lingering;
         if (!all->lingering)
             uv_timer_start(&all->sweeper, sweep, LINGER_SWEEP_MS, LINGER_SWEEP_MS);
@@ -154,7 +154,7 @@ static void linger(struct connection *connection)
 
 bool connections_flush(struct connections *all)
 {
-    struct server *server = all->shard->server;
+    struct server *server = all->host->server;
     bool lost_any = false;
     while (all->queued) {
         struct connection *connection = all->queued;
@@ -180,14 +180,14 @@ bool connections_flush(struct connections *all)
 static bool place(void *context, const struct message *header, void **into)
 {
     struct connection *connection = context;
-    *into = server_place(connection->all->shard->server, connection->peer, header);
+    *into = server_place(connection->all->host->server, connection->peer, header);
     return connection->peer != NULL;
 }
 
 static bool deliver(void *context, const struct message *message)
 {
     struct connection *connection = context;
-    server_deliver(connection->all->shard->server, connection->peer, message);
+    server_deliver(connection->all->host->server, connection->peer, message);
     return connection->peer != NULL;
 }
 
@@ -201,7 +201,7 @@ static void on_poll(uv_poll_t *poll, int status, int events)
             linger(connection);
         return;
     }
-    struct server *server = shard_event(connection->all->shard);
+    struct server *server = host_event(connection->all->host);
     struct link_receiver receiver = {connection, place, deliver};
     struct error err;
     if ((status < 0 || events & UV_READABLE) &&
@@ -214,7 +214,7 @@ static void on_poll(uv_poll_t *poll, int status, int events)
 static struct connection *add(struct connections *all, struct link *link)
 {
     struct connection *connection = ALLOC(struct connection, 1);
-    if (uv_poll_init(&all->shard->loop, &connection->poll, link_fd(link)) != 0) {
+    if (uv_poll_init(&all->host->loop, &connection->poll, link_fd(link)) != 0) {
         link_free(link);
         free(connection);
         return NULL;
@@ -231,9 +231,9 @@ void connections_add_upstream(struct connections *all, struct link *link)
 {
     struct connection *connection = add(all, link);
     if (connection)
-        connection->peer = server_dialled(all->shard->server, connection);
+        connection->peer = server_dialled(all->host->server, connection);
     else
-        server_dial_failed(all->shard->server,
+        server_dial_failed(all->host->server,
                            &(struct error){STATUS_FAILED, "cannot watch the socket"});
 }
 
@@ -241,7 +241,7 @@ void connections_add_upstream(struct connections *all, struct link *link)
 static bool make_room(struct connections *all)
 {
     size_t before = all->count;
-    if (!all->lingering && server_shed(all->shard->server))
+    if (!all->lingering && server_shed(all->host->server))
         connections_flush(all);
     if (all->count == before && all->lingering)
         destroy(all->lingering);
@@ -273,8 +273,8 @@ static void on_listener(uv_poll_t *poll, int status, int events)
     (void)status, (void)events;
     struct listener *listener = poll->data;
     struct connections *all = listener->all;
-    const struct holdings *holdings = all->shard->holdings;
-    struct server *server = shard_event(all->shard);
+    const struct resources *resources = all->host->resources;
+    struct server *server = host_event(all->host);
     for (int i = 0; i < ACCEPTS_AT_ONCE; i++) {
         int fd = accept4(listener->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
         if (fd < 0) {
@@ -292,7 +292,7 @@ static void on_listener(uv_poll_t *poll, int status, int events)
             return;
         }
         struct link *link =
-            link_accept(fd, holdings->key, holdings->offer.fd >= 0 ? &holdings->offer : NULL,
+            link_accept(fd, resources->key, resources->offer.fd >= 0 ? &resources->offer : NULL,
                         listener->is_local);
         struct connection *connection = link ? add(all, link) : NULL;
         if (connection)
@@ -306,7 +306,7 @@ static void add_listener(struct connections *all, int fd, bool is_local)
 {
     struct listener *listener = &all->listeners[all->listener_count];
     *listener = (struct listener){.all = all, .fd = fd, .is_local = is_local};
-    if (uv_poll_init(&all->shard->loop, &listener->poll, fd) != 0)
+    if (uv_poll_init(&all->host->loop, &listener->poll, fd) != 0)
         return;
     listener->poll.data = listener;
     uv_poll_start(&listener->poll, UV_READABLE, on_listener);
@@ -325,19 +325,19 @@ static size_t connection_limit(void)
                   CONNECTIONS_MAX);
 }
 
-struct connections *connections_new(struct shard *shard)
+struct connections *connections_new(struct host *host)
 {
-    const struct holdings *holdings = shard->holdings;
+    const struct resources *resources = host->resources;
     struct connections *all = ALLOC(struct connections, 1);
-    all->shard = shard;
+    all->host = host;
     all->limit = connection_limit();
-    uv_timer_init(&shard->loop, &all->sweeper);
-    uv_timer_init(&shard->loop, &all->pause);
+    uv_timer_init(&host->loop, &all->sweeper);
+    uv_timer_init(&host->loop, &all->pause);
     all->sweeper.data = all->pause.data = all;
-    for (size_t i = 0; i < holdings->listeners.count; i++)
-        add_listener(all, holdings->listeners.fds[i], false);
-    if (holdings->offer.fd >= 0)
-        add_listener(all, holdings->offer.fd, true);
+    for (size_t i = 0; i < resources->listeners.count; i++)
+        add_listener(all, resources->listeners.fds[i], false);
+    if (resources->offer.fd >= 0)
+        add_listener(all, resources->offer.fd, true);
     return all;
 }
 
@@ -351,6 +351,6 @@ void connections_stop(struct connections *all)
 void connections_free(struct connections *all)
 {
     uv_close((uv_handle_t *)&all->sweeper, NULL);
-    uv_run(&all->shard->loop, UV_RUN_DEFAULT);
+    uv_run(&all->host->loop, UV_RUN_DEFAULT);
     free(all);
 }

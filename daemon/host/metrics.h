@@ -1,7 +1,7 @@
 /* /metrics and /healthz over HTTP, served from the caller's loop: no threads, and no wake-ups while
  * nobody is connected. */
-#ifndef PSD_SERVICE_METRICS_H
-#define PSD_SERVICE_METRICS_H
+#ifndef PSD_HOST_METRICS_H
+#define PSD_HOST_METRICS_H
 
 #include <jansson.h>
 #include <uv.h>

@@ -1,4 +1,4 @@
-#include "daemon/update_pool.h"
+#include "daemon/host/update_pool.h"
 
 #include <sched.h>
 #include <stdbool.h>

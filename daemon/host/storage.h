@@ -1,11 +1,11 @@
 /* Runs the core's disk jobs off the event loop. The journal has a queue of its own, so that a
  * shared variable's write never waits behind a checkpoint. */
-#ifndef PSD_STORAGE_H
-#define PSD_STORAGE_H
+#ifndef PSD_HOST_STORAGE_H
+#define PSD_HOST_STORAGE_H
 
-#include "daemon/shard.h"
+#include "daemon/host/loop.h"
 
-struct storage *storage_new(struct shard *shard);
+struct storage *storage_new(struct host *host);
 void storage_submit(struct storage *storage, struct disk_job *job);
 
 /* After the loop has ended, which it does only when no job is left. */

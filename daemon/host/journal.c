@@ -1,4 +1,4 @@
-#include "daemon/state/journal.h"
+#include "daemon/host/journal.h"
 
 #include <errno.h>
 #include <sqlite3.h>

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "common/base/log.h"
-#include "worker/ctl/commands.h"
+#include "daemon/ctl/commands.h"
 
 static const char usage[] =
     "Usage: psctl [-c FILE] COMMAND\n"

@@ -1,4 +1,4 @@
-#include "daemon/service/metrics.h"
+#include "daemon/host/metrics.h"
 
 #ifdef HAVE_MICROHTTPD
 
@@ -9,7 +9,7 @@
 #include <sys/socket.h>
 
 #include "common/transport/listen.h"
-#include "daemon/service/metrics_text.h"
+#include "daemon/host/metrics_text.h"
 
 #define ACCEPT_PAUSE_MS 500 /* When out of descriptors, a waiting client would spin the loop. */
 #define PLAIN_TEXT "text/plain; version=0.0.4; charset=utf-8"

@@ -1,6 +1,6 @@
 /* Draws the learning curves as an SVG that refers to nothing outside itself. */
-#ifndef PSD_STATE_HISTORY_CHART_H
-#define PSD_STATE_HISTORY_CHART_H
+#ifndef PSD_HOST_HISTORY_CHART_H
+#define PSD_HOST_HISTORY_CHART_H
 
 #include <stdio.h>
 

@@ -1,6 +1,6 @@
 /* The event loop. Callbacks only hand events to the core; once a batch is in, the core advances and
  * its output is written, so one pass updates all ready chunks and costs each peer one write. */
-#include "daemon/shard.h"
+#include "daemon/host/loop.h"
 
 #include <inttypes.h>
 #include <sched.h>
@@ -13,33 +13,33 @@
 #include "common/base/util.h"
 #include "common/store/atomic_file.h"
 #include "common/transport/regions.h"
-#include "daemon/connections.h"
-#include "daemon/service/metrics.h"
-#include "daemon/service/notify.h"
-#include "daemon/state/journal.h"
-#include "daemon/storage.h"
-#include "daemon/update_pool.h"
+#include "daemon/host/connections.h"
+#include "daemon/host/journal.h"
+#include "daemon/host/metrics.h"
+#include "daemon/host/notify.h"
+#include "daemon/host/storage.h"
+#include "daemon/host/update_pool.h"
 
 /* While a job trains, the next push is often nearer than a sleeping core's wake-up. */
 #define POLL_BEFORE_SLEEP_US 50
 #define STATUS_INTERVAL_US SECOND
 #define LAST_WRITES_MS 10000
 
-struct server *shard_event(struct shard *shard)
+struct server *host_event(struct host *host)
 {
-    shard->has_events = true;
-    server_set_time(shard->server, system_now_us());
-    return shard->server;
+    host->has_events = true;
+    server_set_time(host->server, system_now_us());
+    return host->server;
 }
 
 static void host_dial_lead(void *context, int failures)
 {
-    dialler_start(((struct shard *)context)->dialler, 0, failures);
+    dialler_start(((struct host *)context)->dialler, 0, failures);
 }
 
 static void host_disk(void *context, struct disk_job *job)
 {
-    storage_submit(((struct shard *)context)->storage, job);
+    storage_submit(((struct host *)context)->storage, job);
 }
 
 static void host_log(void *context, enum log_level level, const char *line)
@@ -50,7 +50,7 @@ static void host_log(void *context, enum log_level level, const char *line)
 
 static void host_conclude(void *context, const char *result)
 {
-    const char *path = ((struct shard *)context)->holdings->result_path;
+    const char *path = ((struct host *)context)->resources->result_path;
     struct iovec line[] = {{(void *)result, strlen(result)}, {"\n", 1}};
     struct error err;
     if (path && atomic_file_write(path, line, COUNT_OF(line), &err) != STATUS_OK)
@@ -65,7 +65,7 @@ static int64_t host_random_id(void *context)
 
 static json_t *status_of(void *context)
 {
-    return server_status(shard_event(context));
+    return server_status(host_event(context));
 }
 
 static void tell_systemd(uv_timer_t *timer)
@@ -95,35 +95,35 @@ static void tell_systemd(uv_timer_t *timer)
 static void abandon_disk(uv_timer_t *timer)
 {
     enum status status;
-    server_has_ended(((struct shard *)timer->data)->server, &status);
+    server_has_ended(((struct host *)timer->data)->server, &status);
     log_line(LEVEL_WARNING, "exiting with a write to the disk unfinished");
     _exit((int)status);
 }
 
-static void stop_serving(struct shard *shard)
+static void stop_serving(struct host *host)
 {
     notify_stopping();
-    connections_stop(shard->connections);
-    metrics_stop(shard->metrics);
-    if (shard->dialler)
-        uv_close((uv_handle_t *)&shard->dial_poll, NULL);
-    uv_close((uv_handle_t *)&shard->after_events, NULL);
-    uv_timer_start(&shard->deadline, abandon_disk, LAST_WRITES_MS, 0);
-    uv_unref((uv_handle_t *)&shard->deadline);
-    uv_close((uv_handle_t *)&shard->heartbeat, NULL);
-    uv_close((uv_handle_t *)&shard->polling, NULL);
+    connections_stop(host->connections);
+    metrics_stop(host->metrics);
+    if (host->dialler)
+        uv_close((uv_handle_t *)&host->dial_poll, NULL);
+    uv_close((uv_handle_t *)&host->after_events, NULL);
+    uv_timer_start(&host->deadline, abandon_disk, LAST_WRITES_MS, 0);
+    uv_unref((uv_handle_t *)&host->deadline);
+    uv_close((uv_handle_t *)&host->heartbeat, NULL);
+    uv_close((uv_handle_t *)&host->polling, NULL);
     /* They stay armed, so that a late SIGTERM cannot turn the exit status into a signal. */
-    for (size_t i = 0; i < COUNT_OF(shard->signals); i++)
-        uv_unref((uv_handle_t *)&shard->signals[i]);
+    for (size_t i = 0; i < COUNT_OF(host->signals); i++)
+        uv_unref((uv_handle_t *)&host->signals[i]);
 }
 
 /* An active idle handle keeps libuv from sleeping. */
 static void keep_polling(uv_idle_t *idle)
 {
-    struct shard *shard = idle->data;
-    if (shard->has_events) /* A timer's: the loop must get past its poll to after_events. */
+    struct host *host = idle->data;
+    if (host->has_events) /* A timer's: the loop must get past its poll to after_events. */
         return;
-    if (system_now_us() - shard->active_us >= POLL_BEFORE_SLEEP_US)
+    if (system_now_us() - host->active_us >= POLL_BEFORE_SLEEP_US)
         uv_idle_stop(idle);
     else
         sched_yield();
@@ -131,60 +131,60 @@ static void keep_polling(uv_idle_t *idle)
 
 static void on_deadline(uv_timer_t *timer);
 
-static void settle(struct shard *shard)
+static void settle(struct host *host)
 {
     int64_t idle_us;
     do
-        idle_us = server_advance(shard->server);
-    while (connections_flush(shard->connections));
-    shard->has_events = false;
+        idle_us = server_advance(host->server);
+    while (connections_flush(host->connections));
+    host->has_events = false;
 
     enum status status;
-    if (server_has_ended(shard->server, &status)) {
-        stop_serving(shard);
+    if (server_has_ended(host->server, &status)) {
+        stop_serving(host);
         return;
     }
-    uv_update_time(&shard->loop);
-    uv_timer_start(&shard->deadline, on_deadline,
+    uv_update_time(&host->loop);
+    uv_timer_start(&host->deadline, on_deadline,
                    (uint64_t)((idle_us + MILLISECOND - 1) / MILLISECOND), 0);
-    if (server_is_training(shard->server)) {
-        shard->active_us = system_now_us();
-        uv_idle_start(&shard->polling, keep_polling);
+    if (server_is_training(host->server)) {
+        host->active_us = system_now_us();
+        uv_idle_start(&host->polling, keep_polling);
     }
 }
 
 static void after_events(uv_check_t *check)
 {
-    struct shard *shard = check->data;
-    if (shard->has_events)
-        settle(shard);
+    struct host *host = check->data;
+    if (host->has_events)
+        settle(host);
 }
 
 /* Timers run before the sockets are read. Reading them first spares a peer whose message has been
  * waiting there while this process was not running. */
 static void on_deadline(uv_timer_t *timer)
 {
-    struct shard *shard = timer->data;
-    shard_event(shard);
-    uv_idle_start(&shard->polling, keep_polling);
+    struct host *host = timer->data;
+    host_event(host);
+    uv_idle_start(&host->polling, keep_polling);
 }
 
 static void on_signal(uv_signal_t *handle, int number)
 {
     (void)number;
-    server_terminate(shard_event(handle->data));
+    server_terminate(host_event(handle->data));
 }
 
 static void on_dialled(uv_poll_t *poll, int status, int events)
 {
     (void)status, (void)events;
-    struct shard *shard = poll->data;
+    struct host *host = poll->data;
     struct dial_result result;
-    if (!dialler_take(shard->dialler, &result))
+    if (!dialler_take(host->dialler, &result))
         return;
-    struct server *server = shard_event(shard);
+    struct server *server = host_event(host);
     if (result.link)
-        connections_add_upstream(shard->connections, result.link);
+        connections_add_upstream(host->connections, result.link);
     else
         server_dial_failed(server, &result.error);
 }
@@ -201,95 +201,95 @@ static void recall_entry(void *context, const char *key, const char *value)
         server_recall(recall->server, key, value, &recall->error);
 }
 
-static enum status start_core(struct shard *shard, struct error *err)
+static enum status start_core(struct host *host, struct error *err)
 {
-    struct recall recall = {.server = shard->server};
-    struct journal *journal = shard->holdings->journal;
+    struct recall recall = {.server = host->server};
+    struct journal *journal = host->resources->journal;
     enum status status = journal ? journal_read(journal, recall_entry, &recall, err) : STATUS_OK;
     if (status == STATUS_OK && (status = recall.error.status) != STATUS_OK)
         *err = recall.error;
-    return status == STATUS_OK ? server_start(shard->server, system_now_us(), err) : status;
+    return status == STATUS_OK ? server_start(host->server, system_now_us(), err) : status;
 }
 
-static enum status start_metrics(struct shard *shard, struct error *err)
+static enum status start_metrics(struct host *host, struct error *err)
 {
-    const struct holdings *holdings = shard->holdings;
-    if (!holdings->config->metrics)
+    const struct resources *resources = host->resources;
+    if (!resources->config->metrics)
         return STATUS_OK;
     enum status status =
-        metrics_start(&shard->loop, &holdings->config->metrics[holdings->options.task], status_of,
-                      shard, &shard->metrics, err);
+        metrics_start(&host->loop, &resources->config->metrics[resources->options.task], status_of,
+                      host, &host->metrics, err);
     if (status != STATUS_OK)
         return status;
     char text[ADDRESS_TEXT_MAX];
-    address_format(metrics_address(shard->metrics), text);
+    address_format(metrics_address(host->metrics), text);
     log_line(LEVEL_INFO, "metrics at http://%s/metrics", text);
     return STATUS_OK;
 }
 
-static enum status start_dialler(struct shard *shard, struct error *err)
+static enum status start_dialler(struct host *host, struct error *err)
 {
-    if (shard->holdings->options.task == 0)
+    if (host->resources->options.task == 0)
         return STATUS_OK;
-    if (!(shard->dialler = dialler_new(shard->holdings->config, shard->holdings->key, false)))
+    if (!(host->dialler = dialler_new(host->resources->config, host->resources->key, false)))
         return error_set(err, STATUS_FAILED, "out of memory, threads or descriptors");
-    uv_poll_init(&shard->loop, &shard->dial_poll, dialler_fd(shard->dialler));
-    shard->dial_poll.data = shard;
-    uv_poll_start(&shard->dial_poll, UV_READABLE, on_dialled);
+    uv_poll_init(&host->loop, &host->dial_poll, dialler_fd(host->dialler));
+    host->dial_poll.data = host;
+    uv_poll_start(&host->dial_poll, UV_READABLE, on_dialled);
     return STATUS_OK;
 }
 
-static void start_handles(struct shard *shard)
+static void start_handles(struct host *host)
 {
     static const int ending_signals[] = {SIGTERM, SIGINT};
-    uv_check_init(&shard->loop, &shard->after_events);
-    uv_timer_init(&shard->loop, &shard->deadline);
-    uv_timer_init(&shard->loop, &shard->heartbeat);
-    uv_idle_init(&shard->loop, &shard->polling);
-    shard->after_events.data = shard->deadline.data = shard->heartbeat.data = shard->polling.data =
-        shard;
-    uv_check_start(&shard->after_events, after_events);
-    uv_timer_start(&shard->deadline, on_deadline, 0, 0);
-    for (size_t i = 0; i < COUNT_OF(shard->signals); i++) {
-        uv_signal_init(&shard->loop, &shard->signals[i]);
-        shard->signals[i].data = shard;
-        uv_signal_start(&shard->signals[i], on_signal, ending_signals[i]);
+    uv_check_init(&host->loop, &host->after_events);
+    uv_timer_init(&host->loop, &host->deadline);
+    uv_timer_init(&host->loop, &host->heartbeat);
+    uv_idle_init(&host->loop, &host->polling);
+    host->after_events.data = host->deadline.data = host->heartbeat.data = host->polling.data =
+        host;
+    uv_check_start(&host->after_events, after_events);
+    uv_timer_start(&host->deadline, on_deadline, 0, 0);
+    for (size_t i = 0; i < COUNT_OF(host->signals); i++) {
+        uv_signal_init(&host->loop, &host->signals[i]);
+        host->signals[i].data = host;
+        uv_signal_start(&host->signals[i], on_signal, ending_signals[i]);
     }
     if (getenv("NOTIFY_SOCKET")) {
         int64_t watchdog_us = notify_watchdog_interval_us();
         int64_t interval_us =
             watchdog_us ? MIN_OF(watchdog_us, STATUS_INTERVAL_US) : STATUS_INTERVAL_US;
-        uv_timer_start(&shard->heartbeat, tell_systemd, 0,
+        uv_timer_start(&host->heartbeat, tell_systemd, 0,
                        (uint64_t)MAX_OF(interval_us / MILLISECOND, 1));
     }
 }
 
-static void close_loop(struct shard *shard)
+static void close_loop(struct host *host)
 {
     /* Closing a signal handle restores the default action. */
     sigset_t ending;
     sigfillset(&ending);
     pthread_sigmask(SIG_BLOCK, &ending, NULL);
-    for (size_t i = 0; i < COUNT_OF(shard->signals); i++)
-        uv_close((uv_handle_t *)&shard->signals[i], NULL);
+    for (size_t i = 0; i < COUNT_OF(host->signals); i++)
+        uv_close((uv_handle_t *)&host->signals[i], NULL);
     signal(SIGTERM, SIG_IGN);
     signal(SIGINT, SIG_IGN);
-    uv_close((uv_handle_t *)&shard->deadline, NULL);
-    connections_free(shard->connections);
-    uv_loop_close(&shard->loop);
+    uv_close((uv_handle_t *)&host->deadline, NULL);
+    connections_free(host->connections);
+    uv_loop_close(&host->loop);
 }
 
-enum status shard_run(struct holdings *holdings, struct error *err)
+enum status host_run(struct resources *resources, struct error *err)
 {
-    struct shard shard = {.holdings = holdings};
-    int problem = uv_loop_init(&shard.loop);
+    struct host host = {.resources = resources};
+    int problem = uv_loop_init(&host.loop);
     if (problem != 0)
         return error_set(err, STATUS_FAILED, "cannot start the event loop: %s",
                          uv_strerror(problem));
-    shard.pool = update_pool_new();
-    shard.storage = storage_new(&shard);
-    struct server_host host = {
-        .context = &shard,
+    host.pool = update_pool_new();
+    host.storage = storage_new(&host);
+    struct server_host actions = {
+        .context = &host,
         .send = connection_send,
         .spill = connection_spill,
         .close = connection_close,
@@ -298,35 +298,35 @@ enum status shard_run(struct holdings *holdings, struct error *err)
         .log = host_log,
         .conclude = host_conclude,
         .random_id = host_random_id,
-        .shareable = holdings->offer.fd >= 0 ? &shareable_regions : &private_regions,
+        .shareable = resources->offer.fd >= 0 ? &shareable_regions : &private_regions,
         .unshared = &private_regions,
-        .parallel = {update_pool_run, shard.pool},
+        .parallel = {update_pool_run, host.pool},
     };
-    shard.server = server_new(holdings->config, &holdings->options, &host);
-    shard.connections = connections_new(&shard);
-    start_handles(&shard);
+    host.server = server_new(resources->config, &resources->options, &actions);
+    host.connections = connections_new(&host);
+    start_handles(&host);
 
-    enum status status = start_dialler(&shard, err);
+    enum status status = start_dialler(&host, err);
     if (status == STATUS_OK)
-        status = start_metrics(&shard, err);
+        status = start_metrics(&host, err);
     if (status == STATUS_OK)
-        status = start_core(&shard, err);
+        status = start_core(&host, err);
     if (status == STATUS_OK)
-        status = holdings_publish(holdings, err);
+        status = resources_publish(resources, err);
     if (status == STATUS_OK)
         notify_ready();
     else
-        stop_serving(&shard);
-    uv_run(&shard.loop, UV_RUN_DEFAULT);
+        stop_serving(&host);
+    uv_run(&host.loop, UV_RUN_DEFAULT);
     if (status == STATUS_OK) {
         err->status = STATUS_OK;
-        server_has_ended(shard.server, &status);
+        server_has_ended(host.server, &status);
     }
 
-    close_loop(&shard);
-    server_free(shard.server);
-    dialler_free(shard.dialler);
-    storage_free(shard.storage);
-    update_pool_free(shard.pool);
+    close_loop(&host);
+    server_free(host.server);
+    dialler_free(host.dialler);
+    storage_free(host.storage);
+    update_pool_free(host.pool);
     return status;
 }

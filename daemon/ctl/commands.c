@@ -1,4 +1,4 @@
-#include "worker/ctl/commands.h"
+#include "daemon/ctl/commands.h"
 
 #include <inttypes.h>
 #include <limits.h>
@@ -9,9 +9,9 @@
 #include "common/client/control.h"
 #include "common/store/model_file.h"
 #include "common/store/state_dir.h"
-#include "worker/ctl/offline.h"
-#include "worker/ctl/status_view.h"
-#include "worker/ctl/value.h"
+#include "daemon/ctl/offline.h"
+#include "daemon/ctl/status_view.h"
+#include "daemon/ctl/value.h"
 
 struct session {
     const struct command_line *line;

@@ -1,7 +1,7 @@
 /* What psd tells systemd and inherits from it. Outside systemd, or built without libsystemd, every
  * call does nothing. */
-#ifndef PSD_SERVICE_NOTIFY_H
-#define PSD_SERVICE_NOTIFY_H
+#ifndef PSD_HOST_NOTIFY_H
+#define PSD_HOST_NOTIFY_H
 
 #include <stdint.h>
 

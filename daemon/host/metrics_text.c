@@ -1,4 +1,4 @@
-#include "daemon/service/metrics_text.h"
+#include "daemon/host/metrics_text.h"
 
 #include <stdio.h>
 #include <stdlib.h>
