@@ -1,5 +1,6 @@
 #include <signal.h>
 
+#include "common/base/system.h"
 #include "common/cli/options.h"
 #include "daemon/check.h"
 #include "daemon/host/loop.h"
@@ -77,6 +78,7 @@ static enum status serve(const struct config *config, const struct arguments *ar
 
 int main(int argc, char **argv)
 {
+    system_hold_standard_descriptors();
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN); /* A limit on file size then fails a write as a full disk does. */
 

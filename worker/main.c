@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "common/base/log.h"
+#include "common/base/system.h"
 #include "common/base/util.h"
 #include "worker/blas.h"
 #include "worker/commands.h"
@@ -131,6 +132,7 @@ static enum status run_offline(const struct invocation *call, struct error *err)
 
 int main(int argc, char **argv)
 {
+    system_hold_standard_descriptors();
     blas_restart(argv);
     log_set_name("psd-worker");
 

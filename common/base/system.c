@@ -1,7 +1,9 @@
 #include "common/base/system.h"
 
+#include <fcntl.h>
 #include <sys/random.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "common/base/util.h"
 
@@ -19,4 +21,11 @@ int64_t system_random_id(void)
     while (getrandom(&bits, sizeof bits, 0) != sizeof bits || bits >> 1 == 0)
         continue;
     return (int64_t)(bits >> 1);
+}
+
+void system_hold_standard_descriptors(void)
+{
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+        if (fcntl(fd, F_GETFD) < 0) /* It is the lowest free one, so open takes it. */
+            open("/dev/null", fd == STDIN_FILENO ? O_WRONLY : O_RDONLY);
 }

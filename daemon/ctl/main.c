@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "common/base/log.h"
+#include "common/base/system.h"
 #include "daemon/ctl/commands.h"
 
 static const char usage[] =
@@ -30,6 +31,7 @@ static const char usage[] =
 
 int main(int argc, char **argv)
 {
+    system_hold_standard_descriptors();
     log_set_name("psctl");
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
