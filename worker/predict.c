@@ -48,7 +48,7 @@ static enum status predictor_init(struct predictor *predictor, const struct sche
     *predictor = (struct predictor){.schema = schema, .keep = keep};
     size_t classes = schema->class_count;
     predictor->answer_count = classes > 0 ? 1 : schema->output_width;
-    if (schema->loss != LOSS_MSE)
+    if (!loss_is_regression(schema->loss))
         predictor->probability_count = classes > 0 ? classes : schema->output_width;
     predictor->names = calloc(column_count(predictor), sizeof *predictor->names);
     predictor->probabilities = calloc(column_count(predictor), sizeof(float));
@@ -109,7 +109,7 @@ static void write_answers(const struct predictor *predictor, const struct output
     for (size_t unit = 0; unit < outputs->units; unit++) {
         float output = outputs_at(outputs, row, unit);
         double answer =
-            schema->loss == LOSS_MSE ? schema_unscale(schema, unit, output) : output > 0;
+            loss_is_regression(schema->loss) ? schema_unscale(schema, unit, output) : output > 0;
         printf("%s%.9g", unit ? "," : "", answer);
     }
 }
@@ -123,7 +123,7 @@ static void write_probabilities(const struct predictor *predictor, const struct 
         const float logits[] = {0, outputs_at(outputs, row, 0)};
         outputs_probabilities(LOSS_CROSS_ENTROPY, &(struct outputs){logits, 2, 1}, 0,
                               predictor->probabilities);
-    } else if (schema->loss != LOSS_MSE) {
+    } else if (!loss_is_regression(schema->loss)) {
         outputs_probabilities(schema->loss, outputs, row, predictor->probabilities);
     }
     for (size_t i = 0; i < predictor->probability_count; i++)

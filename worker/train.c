@@ -119,7 +119,7 @@ static enum status declare_with(struct worker *worker, psd_model model, struct e
     model.train = data_rows(worker->data, SET_TRAIN);
     model.validation = data_rows(worker->data, SET_VALIDATION);
     model.test = data_rows(worker->data, SET_TEST);
-    model.metric = worker->config->model.loss == LOSS_MSE ? PSD_RMSE : PSD_ACCURACY;
+    model.metric = loss_is_regression(worker->config->model.loss) ? PSD_RMSE : PSD_ACCURACY;
     model.data_digest = data_digest(worker->data);
     model.metadata = metadata;
     model.build = build;

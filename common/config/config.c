@@ -203,6 +203,11 @@ void config_free(struct config *config)
     struct data_config *data = &config->data;
     names_fini(&data->ignore);
     names_fini(&data->categorical);
+    names_fini(&data->format.missing_values);
+    names_fini(&data->train.further);
+    names_fini(&data->validation.further);
+    names_fini(&data->test.further);
+    names_fini(&config->model.class_weight.classes);
     for (size_t i = 0; i < config->variable_count; i++) {
         free(config->variables[i].name);
         free(config->variables[i].values);
@@ -221,6 +226,10 @@ void config_free(struct config *config)
         data->test.features,
         data->test.labels,
         data->label,
+        data->weight,
+        data->format.encoding,
+        data->format.delimiter,
+        config->model.class_weight.weights,
         config->train.output,
         config->train.history,
         config->state.dir,

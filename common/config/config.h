@@ -32,7 +32,8 @@ enum activation {
     ACTIVATION_SIGMOID,
     ACTIVATION_GELU,
 };
-enum loss { LOSS_MSE, LOSS_CROSS_ENTROPY, LOSS_BINARY_CROSS_ENTROPY };
+enum loss { LOSS_MSE, LOSS_CROSS_ENTROPY, LOSS_BINARY_CROSS_ENTROPY, LOSS_MAE, LOSS_HUBER };
+enum stop_metric { STOP_ON_LOSS, STOP_ON_ACCURACY, STOP_ON_AUC, STOP_ON_RMSE };
 enum optimizer_kind {
     OPTIMIZER_SGD,
     OPTIMIZER_ADAM,
@@ -42,13 +43,21 @@ enum optimizer_kind {
 };
 enum schedule { SCHEDULE_CONSTANT, SCHEDULE_COSINE, SCHEDULE_STEP };
 enum worker_loss { WORKER_LOSS_CONTINUE, WORKER_LOSS_WAIT, WORKER_LOSS_ABORT };
-enum missing { MISSING_ERROR, MISSING_DROP, MISSING_MEAN };
+enum missing { MISSING_DEFAULT, MISSING_ERROR, MISSING_DROP, MISSING_MEAN };
 enum normalize { NORMALIZE_DEFAULT, NORMALIZE_NONE, NORMALIZE_STANDARD };
+enum header_key { HEADER_AUTO, HEADER_TRUE, HEADER_FALSE };
 
 /* The file's spellings, indexed by the enums above and ended by NULL. */
 extern const char *const activation_names[];
 extern const char *const loss_names[];
 extern const char *const optimizer_names[];
+extern const char *const stop_metric_names[];
+
+/* Whether the targets are quantities, as opposed to classes. */
+static inline bool loss_is_regression(enum loss loss)
+{
+    return loss == LOSS_MSE || loss == LOSS_MAE || loss == LOSS_HUBER;
+}
 
 struct layer_config {
     int units; /* 0 stands for `auto`, on the last layer only. */
@@ -66,22 +75,40 @@ struct optimizer_config {
     double gamma;
 };
 
-/* One table (`labels` is NULL), a pair of arrays, or nothing (`features` is NULL). */
-struct data_source {
-    char *features, *labels; /* "{task}" is left as written. */
-    bool per_task;           /* A path holds "{task}". */
-};
-
 struct names {
     char **items;
     size_t count;
+};
+
+struct class_weights {
+    bool balanced;
+    struct names classes; /* Otherwise. A class that is not named weighs 1. */
+    double *weights;
+};
+
+/* One table (`labels` is NULL), a pair of arrays, or nothing (`features` is NULL). */
+struct data_source {
+    char *features, *labels; /* "{task}" and patterns are left as written. */
+    struct names further;    /* The rest of a list of tables, of which `features` is the first. */
+    bool per_task;           /* A path holds "{task}". */
+};
+
+/* How tables are written. What is 0 or NULL is found from each file. */
+struct format_config {
+    char *encoding;  /* A name that iconv knows. */
+    char *delimiter; /* One byte. A space stands for any run of spaces and tabs. */
+    enum header_key header;
+    int64_t skip_rows;
+    struct names missing_values; /* None for the usual words. */
 };
 
 struct data_config {
     struct data_source train, validation, test;
     double validation_split; /* 0 for none. */
     char *label;             /* A name or an index, as written; NULL for the last column. */
+    char *weight;            /* The column of row weights, likewise; NULL for none. */
     struct names ignore, categorical;
+    struct format_config format;
     enum missing missing;
     enum normalize normalize;
 };
@@ -115,6 +142,7 @@ struct config {
         struct layer_config *layers;
         size_t layer_count; /* 0 without a `model` section. */
         enum loss loss;
+        struct class_weights class_weight;
         char *init;
     } model;
     struct optimizer_config optimizer;
@@ -126,6 +154,7 @@ struct config {
         bool shuffle;
         int threads;
         int64_t patience; /* 0 without early stopping. */
+        enum stop_metric stop_metric;
         char *output, *history;
     } train;
     struct {
@@ -174,7 +203,8 @@ enum status config_task(const struct config *config, enum role role, int given, 
 /* The settings on which a job's processes must agree, as a new flat object that maps each key as
  * the file spells it to a string: {"train.batch_size": "256", ...}. A key that does not apply or
  * is not set is absent. Paths are never among them. Checkpoints store this object, so spellings
- * are a stored format. Returns NULL when out of memory. */
+ * are a stored format, and a key that is added must be absent at its default. Returns NULL when out
+ * of memory. */
 json_t *config_settings(const struct config *config);
 
 /* A peer's settings against ours, for the keys that the peer sends or, with `whole`, for all.

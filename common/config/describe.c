@@ -63,6 +63,26 @@ static json_t *describe_names(const struct names *names)
     return null_if_empty(list);
 }
 
+static json_t *describe_tables(const struct data_source *source)
+{
+    if (source->further.count == 0)
+        return describe_text(source->features);
+    json_t *list = appended(json_array(), json_string(source->features));
+    for (size_t i = 0; i < source->further.count; i++)
+        list = appended(list, json_string(source->further.items[i]));
+    return list;
+}
+
+static json_t *describe_weights(const struct class_weights *weights)
+{
+    if (weights->balanced)
+        return json_string("balanced");
+    json_t *map = json_object();
+    for (size_t i = 0; i < weights->classes.count; i++)
+        map = with_member(map, weights->classes.items[i], describe_number(weights->weights[i]));
+    return null_if_empty(map);
+}
+
 static json_t *describe_addresses(const struct address *addresses, int count)
 {
     json_t *list = json_array();
@@ -127,9 +147,10 @@ static json_t *describe_key(const struct config *config, const struct key *key, 
         return describe_names(field);
     case KEY_SOURCE: {
         const struct data_source *source = field;
-        return source->labels ? describe_section(config, key, source)
-                              : describe_text(source->features);
+        return source->labels ? describe_section(config, key, source) : describe_tables(source);
     }
+    case KEY_WEIGHTS:
+        return describe_weights(field);
     case KEY_SHARDS:
         return describe_addresses(config->cluster.ps, config->cluster.shards);
     case KEY_METRICS:

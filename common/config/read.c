@@ -72,7 +72,8 @@ static enum status check_member(struct reader *reader, struct entry entry)
     }
     if (entry.key->type == KEY_SECTION || (entry.key->members && node->kind == NODE_MAP))
         return check_keys(reader, entry);
-    if (entry.key->type == KEY_VARIABLES)
+    if (entry.key->type == KEY_VARIABLES ||
+        (entry.key->type == KEY_WEIGHTS && node->kind == NODE_MAP))
         return STATUS_OK;
     /* Both would pass for a key that is not set. */
     if (node->is_blank && entry.key->type != KEY_NAMES)
@@ -140,17 +141,19 @@ static enum status read_layers(struct reader *reader, struct entry entry)
 
 static enum status read_source(struct reader *reader, struct entry entry, struct data_source *out)
 {
-    if (entry.node->kind == NODE_LIST)
-        return reader_mismatch(reader, entry,
-                               "expected one table, or {features: ..., labels: ...}");
-    enum status status = entry.node->kind == NODE_TEXT ? reader_path(reader, entry, &out->features)
-                                                       : read_section(reader, entry, out);
+    enum status status = entry.node->kind == NODE_MAP ? read_section(reader, entry, out)
+                                                      : reader_tables(reader, entry, out);
     if (status != STATUS_OK)
         return status;
     out->per_task = strstr(out->features, "{task}");
     if (out->labels && out->per_task != (strstr(out->labels, "{task}") != NULL))
         return origin_error(entry.node->origin, reader->err,
                             "%s has {task} in only one of its paths; put it in both", entry.path);
+    for (size_t i = 0; i < out->further.count; i++)
+        if (out->per_task != (strstr(out->further.items[i], "{task}") != NULL))
+            return origin_error(entry.node->origin, reader->err,
+                                "%s has {task} in only some of its paths; put it in all",
+                                entry.path);
     return STATUS_OK;
 }
 
@@ -176,6 +179,8 @@ static enum status read_entry(struct reader *reader, struct entry entry, void *b
         return reader_names(reader, entry, field);
     case KEY_SOURCE:
         return read_source(reader, entry, field);
+    case KEY_WEIGHTS:
+        return reader_weights(reader, entry, field);
     case KEY_SHARDS:
         return reader_addresses(reader, entry, &config->cluster.ps, &config->cluster.shards);
     case KEY_METRICS:

@@ -6,6 +6,8 @@
 #include "common/config/reader.h"
 #include "common/config/scalar.h"
 
+#define WEIGHT_MAX 1e9
+
 static size_t item_count(const struct node *node)
 {
     return node->kind == NODE_LIST ? node->count : 1;
@@ -109,8 +111,60 @@ enum status reader_names(struct reader *reader, struct entry entry, struct names
         return error_no_memory(reader->err);
     for (entry.node = item_first(entry.node); out->count < count; entry.node = entry.node->next) {
         if (entry.node->kind != NODE_TEXT)
-            return reader_mismatch(reader, entry, "expected columns, such as [id, name]");
+            return reader_mismatch(reader, entry,
+                                   entry.node->kind == NODE_NULL
+                                       ? "write such a word in quotes, as in [\"null\", \"\"]"
+                                       : "expected columns, such as [id, name]");
         if (!(out->items[out->count++] = strdup(entry.node->text)))
+            return error_no_memory(reader->err);
+    }
+    return STATUS_OK;
+}
+
+enum status reader_tables(struct reader *reader, struct entry entry, struct data_source *out)
+{
+    static const char *const advice =
+        "expected a table, a list of tables, or {features: ..., labels: ...}";
+
+    size_t count = item_count(entry.node);
+    if (count == 0)
+        return reader_mismatch(reader, entry, advice);
+    if (!(out->further.items = calloc(count, sizeof *out->further.items)))
+        return error_no_memory(reader->err);
+    enum status status = STATUS_OK;
+    entry.node = item_first(entry.node);
+    for (size_t i = 0; i < count && status == STATUS_OK; i++, entry.node = entry.node->next) {
+        char **path = i == 0 ? &out->features : &out->further.items[out->further.count++];
+        status = entry.node->kind == NODE_TEXT ? reader_path(reader, entry, path)
+                                               : reader_mismatch(reader, entry, advice);
+    }
+    return status;
+}
+
+enum status reader_weights(struct reader *reader, struct entry entry, struct class_weights *out)
+{
+    if (entry.node->kind != NODE_MAP) {
+        int word = scalar_word(entry.node->text, (const char *[]){"none", "balanced", NULL});
+        out->balanced = word == 1;
+        return word >= 0 ? STATUS_OK
+                         : reader_mismatch(reader, entry,
+                                           "expected balanced, or classes with their weights, "
+                                           "such as {fraud: 20}");
+    }
+    out->classes.items = calloc(entry.node->count, sizeof *out->classes.items);
+    out->weights = calloc(entry.node->count, sizeof *out->weights);
+    if (!out->classes.items || !out->weights)
+        return error_no_memory(reader->err);
+    for (const struct node *node = entry.node->first; node; node = node->next) {
+        if (node->kind == NODE_NULL && node->origin.line == 0) /* Unset by --set. */
+            continue;
+        char path[KEY_PATH_MAX];
+        schema_path(path, entry.path, node->key);
+        double *weight = &out->weights[out->classes.count];
+        if (!scalar_real(node->text, weight) || *weight < 0 || *weight > WEIGHT_MAX)
+            return reader_mismatch(reader, (struct entry){entry.key, node, path},
+                                   "expected a weight from 0 to 1e9");
+        if (!(out->classes.items[out->classes.count++] = strdup(node->key)))
             return error_no_memory(reader->err);
     }
     return STATUS_OK;

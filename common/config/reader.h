@@ -35,6 +35,8 @@ enum status reader_addresses(struct reader *reader, struct entry entry, struct a
                              int *count);
 enum status reader_workers(struct reader *reader, struct entry entry, int *out);
 enum status reader_names(struct reader *reader, struct entry entry, struct names *out);
+enum status reader_tables(struct reader *reader, struct entry entry, struct data_source *out);
+enum status reader_weights(struct reader *reader, struct entry entry, struct class_weights *out);
 enum status reader_variables(struct reader *reader, struct entry entry);
 
 /* resolve.c: the defaults that depend on other keys, and the rules between keys. */

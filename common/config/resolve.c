@@ -1,4 +1,5 @@
 /* What no key can settle alone: defaults that depend on other keys, and the rules between keys. */
+#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -106,6 +107,49 @@ static enum status resolve_optimizer(struct reader *reader)
     return STATUS_OK;
 }
 
+static enum status resolve_format(struct reader *reader)
+{
+    struct format_config *format = &reader->config->data.format;
+    char *delimiter = format->delimiter;
+    int word =
+        delimiter ? scalar_word(delimiter, (const char *[]){"tab", "\\t", "space", NULL}) : -1;
+    if (word >= 0)
+        memcpy(delimiter, word == 2 ? " " : "\t", sizeof " ");
+    if (delimiter &&
+        (delimiter[1] || isalnum((unsigned char)*delimiter) || strchr("\"\r\n", *delimiter)))
+        return refuse(reader, "data.delimiter",
+                      "data.delimiter is \"%.20s\"; expected one mark in quotes, such as \";\", or "
+                      "tab, or space",
+                      delimiter);
+
+    /* An empty cell is always a gap, so this says that nothing else is. */
+    struct names *gaps = &format->missing_values;
+    if (gaps->count == 0 && is_given(reader, "data.missing_values")) {
+        if (!(gaps->items = calloc(1, sizeof *gaps->items)) ||
+            !(gaps->items[gaps->count++] = strdup("")))
+            return error_no_memory(reader->err);
+    }
+    return STATUS_OK;
+}
+
+static enum status check_stop_metric(struct reader *reader)
+{
+    static const char *const path = "train.early_stopping.metric";
+
+    const struct config *config = reader->config;
+    enum stop_metric metric = config->train.stop_metric;
+    bool regression = loss_is_regression(config->model.loss);
+    if (is_given(reader, path) && !config->train.patience)
+        return refuse(reader, path, "%s needs train.early_stopping.patience; add it, such as 5",
+                      path);
+    if (metric != STOP_ON_LOSS && config->model.layer_count &&
+        regression != (metric == STOP_ON_RMSE))
+        return refuse(reader, path, "%s is %s, which a model with loss %s does not have; use %s",
+                      path, stop_metric_names[metric], loss_names[config->model.loss],
+                      regression ? "loss or rmse" : "loss, accuracy or auc");
+    return STATUS_OK;
+}
+
 static enum status check_training(struct reader *reader)
 {
     const struct config *config = reader->config;
@@ -154,6 +198,18 @@ static bool is_same_path(const char *a, const char *b)
     return a && b && strcmp(a, b) == 0;
 }
 
+static enum status check_input(struct reader *reader, const char *input)
+{
+    const struct config *config = reader->config;
+    const char *path = is_same_path(input, config->train.output)    ? "train.output"
+                       : is_same_path(input, config->train.history) ? "train.history"
+                                                                    : NULL;
+    if (!path)
+        return STATUS_OK;
+    return refuse(reader, path, "%s would overwrite the input %s; choose another name", path,
+                  input);
+}
+
 static enum status check_outputs(struct reader *reader)
 {
     const struct config *config = reader->config;
@@ -163,14 +219,15 @@ static enum status check_outputs(struct reader *reader)
         data->train.labels,  data->validation.features, data->validation.labels,
         data->test.features, data->test.labels,
     };
-    for (size_t i = 0; i < COUNT_OF(inputs); i++) {
-        const char *path = is_same_path(inputs[i], config->train.output)    ? "train.output"
-                           : is_same_path(inputs[i], config->train.history) ? "train.history"
-                                                                            : NULL;
-        if (path)
-            return refuse(reader, path, "%s would overwrite the input %s; choose another name",
-                          path, inputs[i]);
-    }
+    const struct names *const lists[] = {&data->train.further, &data->validation.further,
+                                         &data->test.further};
+    for (size_t i = 0; i < COUNT_OF(inputs); i++)
+        if (check_input(reader, inputs[i]))
+            return STATUS_INVALID;
+    for (size_t i = 0; i < COUNT_OF(lists); i++)
+        for (size_t j = 0; j < lists[i]->count; j++)
+            if (check_input(reader, lists[i]->items[j]))
+                return STATUS_INVALID;
     if (is_same_path(config->train.output, config->train.history))
         return refuse(reader, "train.history",
                       "train.history would overwrite train.output; choose another name");
@@ -180,8 +237,8 @@ static enum status check_outputs(struct reader *reader)
 enum status reader_resolve(struct reader *reader)
 {
     static enum status (*const steps[])(struct reader *) = {
-        resolve_job,       resolve_addresses, resolve_replicas, resolve_sync,
-        resolve_optimizer, check_training,    check_parts,      check_outputs,
+        resolve_job,    resolve_addresses, resolve_replicas, resolve_sync, resolve_optimizer,
+        resolve_format, check_stop_metric, check_training,   check_parts,  check_outputs,
     };
     enum status status = STATUS_OK;
     for (size_t i = 0; i < COUNT_OF(steps) && status == STATUS_OK; i++)

@@ -11,7 +11,9 @@
 #define THREADS_MAX 1024
 
 const char *const activation_names[] = {"linear", "relu", "tanh", "sigmoid", "gelu", NULL};
-const char *const loss_names[] = {"mse", "cross_entropy", "binary_cross_entropy", NULL};
+const char *const loss_names[] = {"mse", "cross_entropy", "binary_cross_entropy",
+                                  "mae", "huber",         NULL};
+const char *const stop_metric_names[] = {"loss", "accuracy", "auc", "rmse", NULL};
 const char *const optimizer_names[] = {"sgd", "adam", "adamw", "adagrad", "rmsprop", NULL};
 
 static bool trains(const struct config *config)
@@ -22,6 +24,11 @@ static bool trains(const struct config *config)
 static bool has_model(const struct config *config)
 {
     return config->model.layer_count > 0;
+}
+
+static bool has_classes(const struct config *config)
+{
+    return !loss_is_regression(config->model.loss);
 }
 
 static bool is_async(const struct config *config)
@@ -61,6 +68,8 @@ static bool has_step_schedule(const struct config *config)
 
 static const struct condition with_train = {trains, "with a train section"},
                               with_model = {has_model, "with a model section"},
+                              with_classes = {has_classes,
+                                              "to cross_entropy and binary_cross_entropy"},
                               with_async = {is_async, "with sync.mode async"},
                               with_sgd = {is_sgd, "to sgd"},
                               with_adam = {is_adam, "to adam and adamw"},
@@ -112,6 +121,7 @@ static const struct key layer_keys[] = {
 static const struct key model_keys[] = {
     {"layers", KEY_LAYERS, .flags = KEY_SETTING | KEY_REQUIRED, .members = layer_keys},
     {"loss", KEY_CHOICE, AT(model.loss), KEY_SETTING | KEY_REQUIRED, .words = loss_names},
+    {"class_weight", KEY_WEIGHTS, AT(model.class_weight), KEY_SETTING, .only = &with_classes},
     {"init", KEY_PATH, AT(model.init)},
     {0},
 };
@@ -155,16 +165,25 @@ static const struct key data_keys[] = {
     {"validation_split", KEY_REAL, AT(data.validation_split),
      KEY_SETTING | KEY_BELOW_MAX | KEY_ZERO_UNSET, RANGE(0, 1)},
     {"label", KEY_TEXT, AT(data.label), KEY_SETTING},
+    {"weight", KEY_TEXT, AT(data.weight), KEY_SETTING},
     {"ignore", KEY_NAMES, AT(data.ignore), KEY_SETTING},
     {"categorical", KEY_NAMES, AT(data.categorical), KEY_SETTING},
-    {"missing", KEY_CHOICE, AT(data.missing), KEY_SETTING, WORDS("error", "drop", "mean")},
+    {"missing", KEY_CHOICE, AT(data.missing), KEY_SETTING, WORDS("auto", "error", "drop", "mean")},
+    {"missing_values", KEY_NAMES, AT(data.format.missing_values), KEY_SETTING},
     {"normalize", KEY_CHOICE, AT(data.normalize), KEY_SETTING | KEY_ZERO_UNSET,
      WORDS("auto", "none", "standard")},
+    /* These say how a file is spelt. Processes must agree on what it holds, which they compare. */
+    {"encoding", KEY_TEXT, AT(data.format.encoding)},
+    {"delimiter", KEY_TEXT, AT(data.format.delimiter)},
+    {"header", KEY_CHOICE, AT(data.format.header), KEY_ZERO_UNSET, WORDS("auto", "true", "false")},
+    {"skip_rows", KEY_INT64, AT(data.format.skip_rows), KEY_ZERO_UNSET, RANGE(0, COUNT_MAX)},
     {0},
 };
 
 static const struct key early_stopping_keys[] = {
     {"patience", KEY_INT64, AT(train.patience), KEY_SETTING | KEY_ZERO_UNSET, RANGE(1, COUNT_MAX)},
+    {"metric", KEY_CHOICE, AT(train.stop_metric), KEY_SETTING | KEY_ZERO_UNSET,
+     .words = stop_metric_names},
     {0},
 };
 
@@ -225,7 +244,7 @@ static const struct key root_keys[] = {
     {0},
 };
 
-_Static_assert(COUNT_OF(root_keys) <= SECTION_KEYS_MAX &&
+_Static_assert(COUNT_OF(data_keys) <= SECTION_KEYS_MAX &&
                    COUNT_OF(optimizer_keys) <= SECTION_KEYS_MAX,
                "the largest sections fit");
 _Static_assert(sizeof(enum loss) == sizeof(int), "KEY_CHOICE fields are accessed as int");

@@ -5,7 +5,7 @@
 #include "common/config/config.h"
 
 #define KEY_PATH_MAX 256
-#define SECTION_KEYS_MAX 16
+#define SECTION_KEYS_MAX 24
 #define LAYERS_MAX 1024
 #define UNITS_MAX (1 << 24)
 
@@ -21,7 +21,8 @@ enum key_type {
     KEY_TEXT,      /* char * */
     KEY_PATH,      /* char *, made absolute */
     KEY_NAMES,     /* struct names */
-    KEY_SOURCE,    /* struct data_source: a path, or a map of `members` */
+    KEY_SOURCE,    /* struct data_source: paths, or a map of `members` */
+    KEY_WEIGHTS,   /* struct class_weights */
     KEY_SHARDS,    /* cluster.ps and cluster.shards */
     KEY_METRICS,   /* metrics */
     KEY_WORKERS,   /* int: a count, or the length of a list */

@@ -16,7 +16,7 @@ static json_t *setting_text(const struct key *key, const json_t *value)
     char number[SCALAR_TEXT_MAX], *dumped = NULL;
     if (json_is_real(value))
         scalar_format(json_real_value(value), number);
-    else if (!(dumped = json_dumps(value, JSON_ENCODE_ANY)))
+    else if (!(dumped = json_dumps(value, JSON_ENCODE_ANY | JSON_SORT_KEYS)))
         return NULL;
     json_t *text = json_string(dumped ? dumped : number);
     free(dumped);
@@ -53,6 +53,8 @@ json_t *config_settings(const struct config *config)
         json_object_del(job, "sync");
     if (config->sync.async) /* Slots then only cut up evaluation. */
         json_object_del(json_object_get(job, "sync"), "slots");
+    if (config->data.missing == MISSING_DEFAULT)
+        json_object_del(json_object_get(job, "data"), "missing");
     if (!job || !settings || !collect(settings, &schema_root, "", job)) {
         json_decref(settings);
         settings = NULL;
@@ -73,6 +75,19 @@ static const char *value_of(const json_t *settings, const char *key)
     return !value ? "not set" : json_is_string(value) ? json_string_value(value) : "not text";
 }
 
+/* Without data.missing a table's gaps are filled, as by "mean", and an array's refused, as by
+ * "error", which is also how older programs spell the key's absence. Whether the rows came out the
+ * same is settled by comparing the data. */
+static bool agree_on_gaps(const struct comparison *comparison, const char *key)
+{
+    if (strcmp(key, "data.missing") != 0)
+        return false;
+    bool we_say = json_object_get(comparison->ours, key);
+    const char *said = value_of(we_say ? comparison->ours : comparison->theirs, key);
+    return !(we_say && json_object_get(comparison->theirs, key)) &&
+           (strcmp(said, "error") == 0 || strcmp(said, "mean") == 0);
+}
+
 /* In our order, and then among the keys that only they have. NULL if there is none. */
 static const char *first_difference(const struct comparison *comparison)
 {
@@ -83,7 +98,7 @@ static const char *first_difference(const struct comparison *comparison)
         json_object_foreach((json_t *)sides[i], key, value)
         {
             if (!json_equal(value, json_object_get(sides[1 - i], key)) &&
-                !comparison->may_differ(comparison, key))
+                !agree_on_gaps(comparison, key) && !comparison->may_differ(comparison, key))
                 return key;
         }
     }

@@ -56,6 +56,7 @@ static enum status assign_all(const struct table *table, const struct data_confi
     if (!config->label)
         uses[table->dialect.width - 1] = USE_LABEL;
     if (assign(table, &config->label, config->label != NULL, USE_LABEL, uses, err) ||
+        assign(table, &config->weight, config->weight != NULL, USE_IGNORE, uses, err) ||
         assign(table, config->ignore.items, config->ignore.count, USE_IGNORE, uses, err) ||
         assign(table, config->categorical.items, config->categorical.count, USE_CATEGORY, uses,
                err))
@@ -100,7 +101,7 @@ enum status columns_from_table(struct schema_columns *columns, const struct tabl
                          "semicolons, tabs or bars",
                          table->name);
     columns->file_width = width;
-    columns->missing = config->missing;
+    columns->missing = config->missing ? config->missing : MISSING_ERROR;
     columns->standardise = config->normalize != NORMALIZE_NONE;
     columns->features = calloc(width, sizeof *columns->features);
     enum use *uses = calloc(width, sizeof *uses);
@@ -118,7 +119,7 @@ enum status columns_from_array(struct schema_columns *columns, const struct arra
     columns->count = columns->label.position = array->header.width;
     columns->file_width = columns->count + 1;
     columns->bytes = array_holds_bytes(array);
-    columns->missing = config->missing;
+    columns->missing = config->missing ? config->missing : MISSING_ERROR;
     columns->standardise = config->normalize == NORMALIZE_STANDARD;
     if (columns_need_statistics(columns) && columns->count > DATA_COLUMNS_MAX)
         return error_set(err, STATUS_INVALID,

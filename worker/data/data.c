@@ -91,6 +91,7 @@ void data_free(struct data *data)
         selection_fini(&data->selections[set]);
         free(data->rows_by_task[set]);
     }
+    free(data->class_weights);
     free(data->summary);
     schema_free(data->schema);
     json_decref(data->description);

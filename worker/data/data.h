@@ -52,4 +52,12 @@ const char *data_description(const struct data *data, size_t line);
 void data_gather(const struct data *data, enum data_set set, const int64_t *rows, size_t count,
                  float *inputs, float *targets);
 
+/* Whether model.class_weight or data.weight is set. Only training rows have weights. */
+bool data_is_weighted(const struct data *data);
+
+/* Fills weights[count] for the same rows of the training set, under data_gather's terms. A weight
+ * is finite and not negative, and multiplies its row's loss. */
+void data_gather_weights(const struct data *data, const int64_t *rows, size_t count,
+                         float *weights);
+
 #endif

@@ -96,7 +96,7 @@ static void describe_label(struct page *page, const struct schema *schema)
         say(page, "%s %.40s", i ? "," : "", schema->class_names[i]);
     if (schema->class_count > LISTED_CLASSES_MAX)
         say(page, ", ...");
-    if (schema->loss == LOSS_MSE && schema->columns->standardise)
+    if (loss_is_regression(schema->loss) && schema->columns->standardise)
         say(page, ", standardised for training");
     end_line(page);
 }

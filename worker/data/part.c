@@ -73,6 +73,13 @@ static enum status open_reader(struct reader *reader, const struct part *part,
         if (status == STATUS_OK)
             status = reader->is_table ? columns_from_table(columns, &reader->table, data, err)
                                       : columns_from_array(columns, &reader->features, data, err);
+        reader->weighs = data->weight != NULL;
+        if (status == STATUS_OK && reader->weighs)
+            status = reader->is_table
+                         ? table_find(&reader->table, data->weight, &reader->weight_position, err)
+                         : error_set(err, STATUS_INVALID,
+                                     "data.weight names a column of a table, but data.train is an "
+                                     "array; remove it");
     } else if (!columns->features && columns_are_named(data)) {
         status = open_as_configured(reader, part, data, err);
         reader->naming = data;
@@ -161,8 +168,12 @@ static enum status take_row(struct loading *loading, struct error *err)
             XXH3_128bits_update(loading->hash, loading->values,
                                 reader->columns->count * sizeof(float));
         XXH3_128bits_update(loading->hash, loading->labels, reader->label_width * sizeof(float));
+        if (reader->weighs)
+            XXH3_128bits_update(loading->hash, &reader->weight, sizeof reader->weight);
     }
     loading->rows++;
+    if (reader->weighs && !append(&part->weights, &reader->weight))
+        return error_no_memory(err);
     if (reader->is_table && !append(&part->features, loading->values))
         return error_no_memory(err);
     if ((reader->is_table || reader->label_kind == LABEL_CLASS) &&
@@ -211,6 +222,7 @@ static enum status read_rows(struct loading *loading, struct error *err)
     struct reader *reader = &loading->reader;
     array_init(&part->features, reader->columns->count);
     array_init(&part->targets, reader->label_width);
+    array_init(&part->weights, 1);
     part->class_uses = calloc(DATA_CATEGORIES_MAX, sizeof *part->class_uses);
     loading->values = calloc(reader->columns->count, sizeof(float));
     loading->labels = calloc(reader->label_width, sizeof(float));
@@ -264,6 +276,7 @@ void part_fini(struct part *part)
     free(part->categories);
     array_fini(&part->features);
     array_fini(&part->targets);
+    array_fini(&part->weights);
     vocabulary_fini(&part->classes);
     free(part->class_uses);
     free(part->left_out);

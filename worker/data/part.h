@@ -23,6 +23,7 @@ struct class_use {
 struct part {
     char *path, *labels_path;
     struct array features, targets; /* Values (see columns.h); numbers, or numbers of `classes`. */
+    struct array weights;           /* From data.weight, in the training set. */
     /* In the order met in this file, until data_finish renumbers the rows. */
     struct vocabulary *categories, classes; /* Categories by feature, for a table. */
     struct class_use *class_uses;

@@ -18,7 +18,7 @@
 
 enum label_kind label_kind_of(enum loss loss, size_t label_width)
 {
-    if (loss == LOSS_MSE)
+    if (loss_is_regression(loss))
         return LABEL_NUMBERS;
     return loss == LOSS_BINARY_CROSS_ENTROPY && label_width > 1 ? LABEL_SHARES : LABEL_CLASS;
 }
@@ -370,6 +370,18 @@ static bool is_lone_label(const struct reader *reader)
            reader->table.dialect.width > 2;
 }
 
+static enum status read_weight(struct reader *reader, struct error *err)
+{
+    static const char *const advice = "data.weight needs a number from 0 up in every row";
+    bool gap = false;
+    if (table_numbers(&reader->table, &reader->weight_position, 1, &reader->weight, &gap, advice,
+                      err))
+        return err->status;
+    if (gap || reader->weight < 0)
+        return table_blame(&reader->table, reader->weight_position, err, "; %s", advice);
+    return STATUS_OK;
+}
+
 static enum status next_from_table(struct reader *reader, float *values, float *label,
                                    struct error *err)
 {
@@ -377,6 +389,8 @@ static enum status next_from_table(struct reader *reader, float *values, float *
     if (read_features(reader, values, err) || read_label(reader, label, err))
         return err->status;
     reader->usable &= !is_lone_label(reader);
+    if (reader->weighs && reader->usable && read_weight(reader, err))
+        return err->status;
     /* Categories come last, as a row that is left out must not add any. */
     for (size_t i = 0; reader->any_categorical && reader->usable && i < reader->columns->count; i++)
         if (columns_is_categorical(reader->columns, i) && !isnan(values[i]) &&

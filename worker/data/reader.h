@@ -41,6 +41,10 @@ struct reader {
     /* The caller may set this before reader_bind, to find a table's columns by columns_locate. */
     const struct data_config *naming;
 
+    bool weighs;
+    size_t weight_position;
+    float weight;
+
     const struct schema_columns *columns;
     enum label_kind label_kind;
     bool training, any_categorical;

@@ -7,8 +7,11 @@
 #include "worker/data/layout.h"
 #include "worker/data/reader.h"
 
-static const char *const missing_spellings[] = {
-    [MISSING_ERROR] = "error", [MISSING_DROP] = "drop", [MISSING_MEAN] = "mean", NULL};
+static const char *const missing_spellings[] = {[MISSING_DEFAULT] = "auto",
+                                                [MISSING_ERROR] = "error",
+                                                [MISSING_DROP] = "drop",
+                                                [MISSING_MEAN] = "mean",
+                                                NULL};
 
 void schema_free(struct schema *schema)
 {
@@ -24,7 +27,7 @@ double schema_unscale(const struct schema *schema, size_t output, float value)
 
 void schema_scale(const struct schema *schema, float *targets)
 {
-    for (size_t i = 0; schema->loss == LOSS_MSE && i < schema->target_width; i++)
+    for (size_t i = 0; loss_is_regression(schema->loss) && i < schema->target_width; i++)
         targets[i] = (float)((targets[i] - schema->target_means[i]) / schema->target_deviation);
 }
 
@@ -200,7 +203,8 @@ static const char *read_fields(json_t *json, struct schema *schema)
     int loss, missing;
     if (!read_choice(json_object_get(json, "loss"), loss_names, &loss))
         return "loss";
-    if (!read_choice(json_object_get(json, "missing"), missing_spellings, &missing))
+    if (!read_choice(json_object_get(json, "missing"), missing_spellings, &missing) ||
+        missing == MISSING_DEFAULT)
         return "missing";
     if (!json_is_boolean(json_object_get(json, "standardise")))
         return "standardise";

@@ -20,7 +20,7 @@
 
 static bool scales_targets(const struct data *data)
 {
-    return data->schema->loss == LOSS_MSE && data->schema->columns->standardise;
+    return loss_is_regression(data->schema->loss) && data->schema->columns->standardise;
 }
 
 static json_t *summarise_training(const struct data *data)
@@ -67,6 +67,8 @@ enum status summary_write(struct data *data, struct error *err)
     bool ok = summary != NULL;
     for (int set = 0; ok && set < SET_COUNT; set++)
         ok = !json_array_append_new(json_object_get(summary, "sets"), summarise_set(data, set));
+    if (ok && data->config->model.class_weight.balanced)
+        ok = !json_object_set_new(summary, "class_rows", weighting_count_classes(data));
     data->summary = ok ? json_dumps(summary, JSON_COMPACT) : NULL;
     json_decref(summary);
     if (!data->summary)
@@ -81,7 +83,7 @@ enum status summary_write(struct data *data, struct error *err)
 
 struct merge {
     struct data *data;
-    json_t *layout;
+    json_t *layout, *class_rows;
     struct vocabulary *categories; /* By feature. */
     struct moments *features, *targets;
     struct census census;
@@ -179,7 +181,11 @@ static enum status merge_summary(struct merge *merge, int task, json_t *summary,
     for (int set = 0; set < SET_COUNT; set++)
         if (merge_set(merge, set, task, json_array_get(sets, set), err))
             return err->status;
-    if ((task == 0 || data_set_is_split(data, SET_TRAIN)) && !merge_columns(merge, summary))
+    if (task > 0 && !data_set_is_split(data, SET_TRAIN))
+        return STATUS_OK;
+    if (!merge_columns(merge, summary) ||
+        (data->config->model.class_weight.balanced &&
+         json_array_append(merge->class_rows, json_object_get(summary, "class_rows"))))
         return malformed(task, err);
     return STATUS_OK;
 }
@@ -310,7 +316,8 @@ static enum status merge_all(struct merge *merge, const psd_bytes *offers, int c
         if (status != STATUS_OK)
             return status;
     }
-    if (check_rows(data, err) || settle_features(merge, err) || settle_targets(merge, err))
+    if (check_rows(data, err) || settle_features(merge, err) || settle_targets(merge, err) ||
+        weighting_settle(data, merge->class_rows, err))
         return err->status;
     digest_text(merge->digests, sizeof merge->digests, data->digest);
     return layout_derive_widths(data->schema, err);
@@ -322,17 +329,20 @@ enum status summary_merge(struct data *data, const psd_bytes *offers, int count,
     struct merge merge = {
         .data = data,
         .layout = layout_to_json(columns),
+        .class_rows = json_array(),
         .categories = calloc(columns->count, sizeof *merge.categories),
         .features = calloc(columns->count, sizeof *merge.features),
         .targets = calloc(data->schema->target_width, sizeof *merge.targets),
     };
-    enum status status = merge.layout && merge.categories && merge.features && merge.targets
-                             ? merge_all(&merge, offers, count, err)
-                             : error_no_memory(err);
+    enum status status =
+        merge.layout && merge.class_rows && merge.categories && merge.features && merge.targets
+            ? merge_all(&merge, offers, count, err)
+            : error_no_memory(err);
     for (size_t i = 0; merge.categories && i < columns->count; i++)
         if (columns_is_categorical(columns, i))
             vocabulary_fini(&merge.categories[i]);
     json_decref(merge.layout);
+    json_decref(merge.class_rows);
     free(merge.categories);
     free(merge.features);
     free(merge.targets);

@@ -74,7 +74,7 @@ Test(errors, a_bad_value_is_named_with_what_would_work)
         {"model.layers.0={}", "model.layers.0.units is missing"},
         {"model.layers.1.dropout=0.5", "before the last"},
         {"model.layers.0.activation=rleu", "did you mean \"relu\"?"},
-        {"model.loss=null", "expected mse, cross_entropy or binary_cross_entropy"},
+        {"model.loss=null", "expected mse, cross_entropy, binary_cross_entropy, mae or huber"},
         {"data.train={features: x}", "data.train.labels is missing"},
         {"data.train={features: 'x{task}', labels: y}", "only one of its paths"},
         {"data={train: a, validation: b, validation_split: 0.1}", "keep one"},
