@@ -1,8 +1,14 @@
 #include "common/base/text.h"
 
+#include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+
+#define PLAIN_EXPONENT_MIN (-6)
+#define PLAIN_EXPONENT_MAX 14
+#define FIGURE_DIGITS 4
 
 void text_copy(char *to, size_t capacity, const char *from)
 {
@@ -66,4 +72,48 @@ bool text_is_printable(const char *text, size_t length)
     for (size_t step = 1; at < length && step > 0; at += step)
         step = printable_length((const unsigned char *)text + at);
     return at == length;
+}
+
+static struct figure group_thousands(const char *plain)
+{
+    struct figure figure = {""};
+    size_t used = 0, whole_end = strcspn(plain, ".");
+    for (size_t at = 0; plain[at]; at++) {
+        figure.text[used++] = plain[at];
+        if (plain[at] != '-' && at + 1 < whole_end && (whole_end - at) % 3 == 1)
+            figure.text[used++] = ',';
+    }
+    return figure;
+}
+
+static struct figure format_number(double value, int digits, bool keep_zeros)
+{
+    struct figure plain = {"0"};
+    if (value == 0)
+        return plain;
+    /* Rounding decides the exponent: 9.9996 is 10.00. */
+    snprintf(plain.text, sizeof plain.text, "%.*e", digits - 1, value);
+    int exponent = isfinite(value) ? (int)strtol(strchr(plain.text, 'e') + 1, NULL, 10) : 0;
+    if (!isfinite(value) || exponent < PLAIN_EXPONENT_MIN || exponent > PLAIN_EXPONENT_MAX) {
+        snprintf(plain.text, sizeof plain.text, "%.*g", digits, isnan(value) ? NAN : value);
+        return plain;
+    }
+    int decimals = exponent < digits ? digits - 1 - exponent : 0;
+    int length = snprintf(plain.text, sizeof plain.text, "%.*f", decimals, value);
+    if (decimals > 0 && !keep_zeros) {
+        while (plain.text[length - 1] == '0')
+            length--;
+        plain.text[length - (plain.text[length - 1] == '.')] = '\0';
+    }
+    return group_thousands(plain.text);
+}
+
+struct figure text_number(double value, int digits)
+{
+    return format_number(value, digits, false);
+}
+
+struct figure text_figure(double value)
+{
+    return format_number(value, FIGURE_DIGITS, true);
 }
