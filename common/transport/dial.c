@@ -7,6 +7,7 @@
 
 #include "common/base/system.h"
 #include "common/base/text.h"
+#include "common/base/unforked.h"
 #include "common/base/util.h"
 #include "common/transport/endpoint.h"
 #include "common/transport/listen.h"
@@ -46,7 +47,7 @@ static enum status finish_connecting(int fd, const struct endpoint *endpoint,
 static enum status connect_to(const struct endpoint *endpoint, const struct patience *patience,
                               int *out, struct error *err)
 {
-    int fd = endpoint_socket(endpoint);
+    int fd = unforked_socket(endpoint->any.sa_family);
     if (fd < 0)
         return connect_failed(errno, err);
     enum status status = finish_connecting(fd, endpoint, patience, err);
@@ -130,7 +131,7 @@ static enum status exchange_local(struct link *link, const char *token, struct g
 static struct link *connect_local(const struct local_offer *offer)
 {
     struct endpoint endpoint = endpoint_abstract(offer->name);
-    int fd = offer->name[0] ? endpoint_socket(&endpoint) : -1;
+    int fd = offer->name[0] ? unforked_socket(endpoint.any.sa_family) : -1;
     if (fd < 0)
         return NULL;
     if (connect(fd, &endpoint.any, endpoint.size) == 0 && socket_peer_is_same_user(fd))
