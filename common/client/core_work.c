@@ -25,6 +25,8 @@ static bool is_valid(const struct client *client, const struct message *assign)
     enum data_set set = data_set_of((enum work_kind)assign->kind);
     const struct row_counts *rows = &client->plan.rows[set];
     int64_t size = rows->parts ? rows->parts[client->task] : rows->total;
+    if (rows->parts && assign->slot != client->task)
+        return false;
     return assign->step >= 0 && assign->slot >= 0 &&
            assign->slot < plan_slots(&client->plan, set) && assign->first >= 0 &&
            assign->rows > 0 && assign->rows <= size - assign->first;
@@ -219,14 +221,19 @@ static struct replica *replica_for(struct client *client, const struct task *tas
     return NULL;
 }
 
+/* Whether the latest slot on these links was for training. There is none before the first. */
+static bool is_training(const struct client *client)
+{
+    return !client->current_is_void && client->current.work.kind == WORK_TRAIN;
+}
+
 /* Asking for the next step's values along with this step's push is what makes a step cost one round
  * trip, and lets chunks come back while others still go out. */
 static void pull_ahead(struct client *client)
 {
     int64_t next = client->current.work.step + 1;
-    if (client->current_is_void || client->current.work.kind != WORK_TRAIN ||
-        client->config->sync.async || client->pull.id || next >= client->plan.steps ||
-        next <= client->guessed_step || next <= client->newest_step)
+    if (!is_training(client) || client->config->sync.async || client->pull.id ||
+        next >= client->plan.steps || next <= client->guessed_step || next <= client->newest_step)
         return;
     client->guessed_step = next;
     pull(client, next, VIEW_TRAINING);
@@ -259,7 +266,7 @@ bool client_take(struct client *client, struct work *work)
             client_fail(client, &(struct error){STATUS_FAILED, "out of memory"});
             return false;
         }
-        if (client->current.work.kind != WORK_TRAIN || client->current.work.step != task.work.step)
+        if (!is_training(client) || client->current.work.step != task.work.step)
             client->first_slot = task.work.slot;
         replica->complete = !client->config->sync.async; /* Each async step wants newer values. */
     }
@@ -295,8 +302,7 @@ bool client_forecast(struct client *client, struct work *work)
         return work->kind == WORK_TRAIN;
     }
     int64_t step = client->current.work.step + 1;
-    if (client->current_is_void || client->current.work.kind != WORK_TRAIN ||
-        client->config->sync.async || step >= client->plan.steps)
+    if (!is_training(client) || client->config->sync.async || step >= client->plan.steps)
         return false;
     plan_slices(&client->plan, SET_TRAIN, step, client->slices);
     struct slice slice = client->slices[client->first_slot];

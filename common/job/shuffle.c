@@ -2,6 +2,7 @@
 #include "common/job/shuffle.h"
 
 #include <Random123/philox.h>
+#include <assert.h>
 
 void shuffle_init(struct shuffle *shuffle, int64_t size, int64_t seed, int64_t stream, int part)
 {
@@ -29,6 +30,7 @@ static uint32_t scramble(uint32_t half, uint32_t key)
 
 int64_t shuffle_at(const struct shuffle *shuffle, int64_t position)
 {
+    assert(position >= 0 && position < shuffle->size); /* Or the walk may never land. */
     uint32_t mask = (UINT32_C(1) << shuffle->half_bits) - 1;
     do {
         uint32_t left = (uint32_t)(position >> shuffle->half_bits);
