@@ -276,6 +276,7 @@ static enum status connect_to_lead(struct call *call, struct error *err)
         .interrupted = tick,
         .context = call,
     };
+    system_hold_standard_descriptors(); /* The application may have closed them. */
     enum status status = dial_shard(&dial, &control->link, err);
     if (status != STATUS_OK)
         return status == STATUS_FAILED ? STATUS_TIMEOUT : status;

@@ -47,8 +47,6 @@ static json_t *metadata_to_json(const char *const *pairs)
 
 static enum status check_arguments(const psd_model *model, struct error *err)
 {
-    if (!model || model->size < sizeof *model)
-        return error_set(err, STATUS_INVALID, "psd_model must start from PSD_MODEL_INIT");
     if (!model->variables || !model->values || model->variable_count == 0 ||
         model->variable_count > VARIABLES_MAX)
         return error_set(err, STATUS_INVALID,

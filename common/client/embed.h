@@ -8,4 +8,13 @@
 /* psd_open with a borrowed configuration; of `options` it uses the task and the callbacks. */
 psd_status psd_open_loaded(const struct config *config, const psd_options *options, psd **out);
 
+/* Must end the process. `result` is as from psd_result, and `err` is NULL if the job ended well. */
+typedef void psd_quit(void *context, const psd_progress *progress, const char *result,
+                      const struct error *err);
+
+/* After psd_join, for a program that only trains. If the job is over and the program has not come
+ * to psd_done or psd_result two seconds later, the library's thread counts it as done, if psd gave
+ * a result, and calls `quit`. The program's own calls then never return. */
+void psd_on_overstay(psd *handle, psd_quit *quit, void *context);
+
 #endif

@@ -3,6 +3,7 @@
 #define PSD_CLIENT_HANDLE_H
 
 #include "common/client/control.h"
+#include "common/client/embed.h"
 #include "common/client/session.h"
 
 struct psd {
@@ -18,6 +19,8 @@ struct psd {
     struct control *control;
     struct session *session; /* NULL until psd_join. */
     bool offered, declaring, declared;
+    psd_quit *quit; /* From psd_on_overstay. */
+    void *quit_context;
 
     psd_slot slot;
     bool holds_slot;

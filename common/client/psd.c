@@ -5,8 +5,8 @@
 #include "common/base/text.h"
 #include "common/base/util.h"
 #include "common/base/version.h"
-#include "common/client/embed.h"
 #include "common/client/handle.h"
+#include "common/client/sized.h"
 
 /* Once the job has an outcome, psd excuses a worker whose done does not get through. */
 #define DONE_AFTER_SUCCESS_US (5 * SECOND)
@@ -66,11 +66,11 @@ psd_status psd_open_loaded(const struct config *config, const psd_options *optio
         return PSD_FAILED;
     handle->task = -1;
     handle->callbacks = (psd_options)PSD_OPTIONS_INIT;
-    if (options && options->size < sizeof *options)
-        return handle_misuse(handle, "psd_options must start from PSD_OPTIONS_INIT");
-    if (options)
-        handle->callbacks = *options;
-    enum status status = config ? STATUS_OK : load(handle);
+    enum status status =
+        options ? sized_copy(&sized_options, &handle->callbacks, options, &handle->error)
+                : STATUS_OK;
+    if (status == STATUS_OK && !config)
+        status = load(handle);
     if (status == STATUS_OK)
         status = set_up(handle, config ? config : handle->own_config);
     return handle_result(handle, status);
@@ -126,6 +126,15 @@ psd_status handle_check(psd *handle, bool needs_task)
     return handle_result(handle, handle->error.status);
 }
 
+static int64_t done_timeout_us(const psd *handle, const struct client_facts *facts)
+{
+    int64_t timeout_us = handle->config->timeouts.connect_us;
+    if (!facts->result)
+        return timeout_us;
+    return MIN_OF(timeout_us,
+                  facts->error.status == STATUS_OK ? DONE_AFTER_SUCCESS_US : DONE_AFTER_FAILURE_US);
+}
+
 psd_status psd_done(psd *handle)
 {
     psd_status checked = handle_check(handle, true);
@@ -135,14 +144,32 @@ psd_status psd_done(psd *handle)
     bool has_outcome = false;
     if (handle->session) {
         const struct client_facts *facts = client_facts(session_enter(handle->session));
-        if ((has_outcome = facts->result != NULL))
-            timeout_us =
-                MIN_OF(timeout_us, facts->error.status == STATUS_OK ? DONE_AFTER_SUCCESS_US
-                                                                    : DONE_AFTER_FAILURE_US);
+        has_outcome = facts->result != NULL;
+        timeout_us = done_timeout_us(handle, facts);
+        session_on_overstay(handle->session, NULL, NULL);
         session_leave(handle->session);
     }
     enum status status = control_done(handle->control, handle->task, timeout_us, &handle->error);
     return has_outcome && status != STATUS_INTERRUPTED ? PSD_OK : handle_result(handle, status);
+}
+
+static void end_overstay(void *context, const struct client_facts *facts)
+{
+    psd *handle = context;
+    struct error excused;
+    if (facts->result)
+        control_done(handle->control, handle->task, done_timeout_us(handle, facts), &excused);
+    handle->quit(handle->quit_context, &facts->progress, facts->result,
+                 facts->error.status == STATUS_OK ? NULL : &facts->error);
+}
+
+void psd_on_overstay(psd *handle, psd_quit *quit, void *context)
+{
+    handle->quit = quit;
+    handle->quit_context = context;
+    session_enter(handle->session);
+    session_on_overstay(handle->session, end_overstay, handle);
+    session_leave(handle->session);
 }
 
 psd_status psd_values(psd *handle, float *values, size_t count)

@@ -3,8 +3,8 @@
  *     psd_open, psd_declare, then psd_next and psd_push until the slot is PSD_END, then psd_done
  *
  * Redialling, resending and rollback happen inside these calls. The library never exits, prints or
- * changes signal handling. Use a handle from one thread at a time, and not across fork(). See
- * libpsd(3). */
+ * changes signal handling. Use a handle from one thread at a time, and not across fork(): a child
+ * has none of its connections. See libpsd(3). */
 #ifndef PSD_H
 #define PSD_H
 
@@ -29,7 +29,8 @@ typedef enum psd_status {
 
 typedef struct psd psd;
 
-/* Start from PSD_OPTIONS_INIT and PSD_MODEL_INIT: `size` lets these structures grow. */
+/* Start from PSD_OPTIONS_INIT and PSD_MODEL_INIT: `size` lets these structures grow at the end,
+ * so a program keeps working with a newer library. */
 typedef struct psd_options {
     size_t size;
     const char *config;           /* The cluster file; NULL for $PSD_CONFIG. */

@@ -17,6 +17,7 @@
 
 #define WAIT_SLICE_US (100 * MILLISECOND)
 #define LOG_LINES_MAX 32
+#define OVERSTAY_US (2 * SECOND)
 
 /* Values usually come sooner than a sleeping core wakes, so a wait polls for this long first. It
  * yields between polls, which lets psd or another worker have the core. */
@@ -48,6 +49,7 @@ struct session {
     atomic_bool closing;
 
     pthread_mutex_t lock; /* Guards the rest. */
+    struct region_allocator shareable;
     struct client *client;
     struct channel *channels;
     struct link *lender;             /* Closed, and kept for its mappings. */
@@ -55,10 +57,22 @@ struct session {
     struct log_entry log[LOG_LINES_MAX];
     size_t log_count;
     int64_t asked_us; /* When `interrupted` was last called. */
+    void (*overstayed)(void *context, const struct client_facts *facts);
+    void *overstay_context;
+    int64_t over_since_us; /* 0 until the helper has seen the job over. */
 };
+
+/* The application may close its standard descriptors at any time, and what it prints must never
+ * land in a socket or a gradient. So they are held again wherever descriptors are made. */
+static struct region *shareable_create(size_t size)
+{
+    system_hold_standard_descriptors();
+    return shareable_regions.create(size);
+}
 
 static void host_dial(void *context, int shard, int failures)
 {
+    system_hold_standard_descriptors();
     dialler_start(((struct session *)context)->dialler, shard, failures);
 }
 
@@ -96,14 +110,17 @@ static void host_log(void *context, enum log_level level, const char *line)
         session->log[session->log_count++] = (struct log_entry){level, copy};
 }
 
+/* A callback may block for any time, so it runs unlocked and the helper keeps the links alive. */
 static void pass_on_log(struct session *session)
 {
-    for (size_t i = 0; i < session->log_count; i++) {
-        session->callbacks.log(session->callbacks.context, (int)session->log[i].level,
-                               session->log[i].line);
-        free(session->log[i].line);
+    while (session->log_count > 0) {
+        struct log_entry entry = session->log[0];
+        memmove(session->log, session->log + 1, --session->log_count * sizeof entry);
+        pthread_mutex_unlock(&session->lock);
+        session->callbacks.log(session->callbacks.context, (int)entry.level, entry.line);
+        free(entry.line);
+        pthread_mutex_lock(&session->lock);
     }
-    session->log_count = 0;
 }
 
 /* The application may be computing from the lead's shared memory when that link is lost. */
@@ -228,7 +245,10 @@ static bool is_interrupted(struct session *session, int64_t now_us, bool slept)
     if (!session->callbacks.interrupted || (!slept && now_us - session->asked_us < WAIT_SLICE_US))
         return false;
     session->asked_us = now_us;
-    return session->callbacks.interrupted(session->callbacks.context) != 0;
+    pthread_mutex_unlock(&session->lock);
+    int answer = session->callbacks.interrupted(session->callbacks.context);
+    pthread_mutex_lock(&session->lock);
+    return answer != 0;
 }
 
 enum status session_wait(struct session *session,
@@ -265,6 +285,26 @@ static bool needs_watching(const struct session *session)
     return !facts->ready && !facts->over;
 }
 
+void session_on_overstay(struct session *session,
+                         void (*overstayed)(void *context, const struct client_facts *facts),
+                         void *context)
+{
+    session->overstayed = overstayed;
+    session->overstay_context = context;
+}
+
+static void check_overstay(struct session *session)
+{
+    const struct client_facts *facts = client_facts(session->client);
+    if (!facts->over || !session->overstayed)
+        return;
+    int64_t now_us = system_now_us();
+    if (session->over_since_us == 0)
+        session->over_since_us = now_us;
+    if (now_us - session->over_since_us >= OVERSTAY_US)
+        session->overstayed(session->overstay_context, facts);
+}
+
 static void *help(void *argument)
 {
     struct session *session = argument;
@@ -279,6 +319,7 @@ static void *help(void *argument)
         if (pthread_mutex_trylock(&session->lock) == 0) {
             pump(session, 0);
             settle(session);
+            check_overstay(session);
             if (needs_watching(session)) {
                 atomic_store(&session->helper_watches, true);
                 count = describe_fds(session, fds);
@@ -313,14 +354,16 @@ struct session *session_new(const struct config *config, const struct key *key, 
     struct session *session = malloc(sizeof *session);
     if (!session)
         return NULL;
-    struct client_host host = {session,  host_dial,          host_send,       host_close,
-                               host_log, &shareable_regions, &private_regions};
+    system_hold_standard_descriptors();
+    struct client_host host = {session,  host_dial,           host_send,       host_close,
+                               host_log, &session->shareable, &private_regions};
     *session = (struct session){
         .config = config,
         .callbacks = *callbacks,
         .dialler = dialler_new(config, key, config->cluster.shared_memory),
         .helper_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
         .lock = PTHREAD_MUTEX_INITIALIZER,
+        .shareable = {shareable_create, shareable_regions.destroy},
         .client = client_new(config, task, system_random_id(), &host, system_now_us()),
         .channels = calloc(shards, sizeof *session->channels),
         .fds = calloc(shards + 1, sizeof *session->fds),

@@ -1,8 +1,8 @@
 /* Hosts the client core on real links.
  *
  * While the application is inside a call, its own thread does the I/O, so a step costs no hand-over
- * between threads. While it computes, a background thread answers heartbeats and finishes sending
- * whatever the sockets would not take at once. */
+ * between threads. While it computes, or runs one of its callbacks, a background thread answers
+ * heartbeats and finishes sending whatever the sockets would not take at once. */
 #ifndef PSD_CLIENT_SESSION_H
 #define PSD_CLIENT_SESSION_H
 
@@ -24,7 +24,14 @@ void session_leave(struct session *session);
 /* Sends what the core has queued, as far as the sockets take it. */
 void session_flush(struct session *session);
 
-/* Does I/O until `is_met`. Fails only with STATUS_INTERRUPTED. */
+/* Has the background thread call `overstayed`, from inside the session, once the job has been over
+ * for two seconds. NULL takes that back. */
+void session_on_overstay(struct session *session,
+                         void (*overstayed)(void *context, const struct client_facts *facts),
+                         void *context);
+
+/* Does I/O until `is_met`, and steps outside for each callback. Fails only with
+ * STATUS_INTERRUPTED. */
 enum status session_wait(struct session *session,
                          bool (*is_met)(struct client *client, void *argument), void *argument,
                          struct error *err);

@@ -6,6 +6,7 @@
 
 #include "common/base/mapping.h"
 #include "common/client/handle.h"
+#include "common/client/sized.h"
 #include "common/job/shuffle.h"
 
 psd_status psd_join(psd *handle)
@@ -71,9 +72,11 @@ psd_status psd_declare(psd *handle, const psd_model *model)
     if (handle->declared)
         return handle_misuse(handle, "the model is declared already");
     struct declaration *declaration = NULL;
-    enum status status = handle->declaring
-                             ? STATUS_OK
-                             : declare_model(handle->config, model, &declaration, &handle->error);
+    psd_model whole = PSD_MODEL_INIT;
+    enum status status = STATUS_OK;
+    if (!handle->declaring &&
+        (status = sized_copy(&sized_model, &whole, model, &handle->error)) == STATUS_OK)
+        status = declare_model(handle->config, &whole, &declaration, &handle->error);
     if (status != STATUS_OK)
         return handle_result(handle, status);
     if ((checked = psd_join(handle)) != PSD_OK) {
@@ -82,7 +85,7 @@ psd_status psd_declare(psd *handle, const psd_model *model)
     }
     struct client *client = session_enter(handle->session);
     if (declaration)
-        status = client_declare(client, declaration, model->values, model->build, &handle->error);
+        status = client_declare(client, declaration, whole.values, whole.build, &handle->error);
     handle->declaring = true;
     if (status == STATUS_OK)
         status = session_wait(handle->session, is_welcomed, NULL, &handle->error);
@@ -239,6 +242,7 @@ const char *psd_result(psd *handle)
     if (!handle || !handle->session)
         return NULL;
     const char *result = client_facts(session_enter(handle->session))->result;
+    session_on_overstay(handle->session, NULL, NULL);
     session_leave(handle->session);
     return result;
 }
