@@ -39,10 +39,9 @@ static void format_fields(const psd_progress *job, double rate, char fields[][FI
              MIN_OF(job->epoch + 1, job->epochs), job->epochs);
     snprintf(fields[FIELD_STEP], FIELD_SIZE, "step %" PRId64 "/%" PRId64, job->step, job->steps);
     if (!isnan(job->loss))
-        snprintf(fields[FIELD_LOSS], FIELD_SIZE, "loss %#.4g", job->loss);
+        snprintf(fields[FIELD_LOSS], FIELD_SIZE, "loss %s", text_figure(job->loss).text);
     if (rate > 0) {
-        int decimals = rate < 10 ? 2 : 0;
-        snprintf(fields[FIELD_RATE], FIELD_SIZE, "%.*f steps/s", decimals, rate);
+        snprintf(fields[FIELD_RATE], FIELD_SIZE, "%s steps/s", text_number(rate, 2).text);
         format_time_left((double)(job->steps - job->step) / rate, fields[FIELD_LEFT]);
     }
 }

@@ -12,6 +12,7 @@
 #include "common/base/system.h"
 #include "common/base/text.h"
 #include "common/base/util.h"
+#include "common/job/measures.h"
 
 #define RESULT_DIGITS 15 /* Any number of up to this many digits is printed as psd sent it. */
 
@@ -93,15 +94,15 @@ static bool print_json(const struct report *report, json_t *result, const char *
 static void log_result(const json_t *result)
 {
     static const struct {
-        const char *key, *format;
-        double scale;
+        const char *key, *label, *measure;
     } figures[] = {
-        {"loss", "loss %.4g", 1},
-        {"validation_accuracy", "validation accuracy %.2f%%", 100},
-        {"validation_rmse", "validation rmse %.4g", 1},
-        {"test_accuracy", "test accuracy %.2f%%", 100},
-        {"test_rmse", "test rmse %.4g", 1},
-        {"best_epoch", "best epoch %.0f", 1},
+        {"loss", "", "loss"},
+        {"validation_accuracy", "validation ", "accuracy"},
+        {"validation_rmse", "validation ", "rmse"},
+        {"validation_auc", "validation ", "auc"},
+        {"test_accuracy", "test ", "accuracy"},
+        {"test_rmse", "test ", "rmse"},
+        {"test_auc", "test ", "auc"},
     };
     const char *state = json_string_value(json_object_get(result, "state"));
     if (state && strcmp(state, "early_stopped") == 0)
@@ -114,11 +115,13 @@ static void log_result(const json_t *result)
         const json_t *value = json_object_get(result, figures[i].key);
         if (!json_is_number(value))
             continue;
-        text_append(line, sizeof line, "%s", separator);
-        text_append(line, sizeof line, figures[i].format,
-                    json_number_value(value) * figures[i].scale);
+        text_append(line, sizeof line, "%s%s%s %s", separator, figures[i].label, figures[i].measure,
+                    measure_figure(figures[i].measure, json_number_value(value)).text);
         separator = ", ";
     }
+    json_int_t best_epoch = json_integer_value(json_object_get(result, "best_epoch"));
+    if (best_epoch > 0)
+        text_append(line, sizeof line, "%sbest epoch %" JSON_INTEGER_FORMAT, separator, best_epoch);
     log_line(LEVEL_INFO, "%s", line);
 }
 

@@ -1,11 +1,32 @@
 #include "worker/score.h"
 
-static double right_classes(const struct outputs *outputs, const float *targets)
+enum status score_ranking_new(const struct schema *schema, int64_t rows_max, struct ranking **out,
+                              struct error *err)
 {
-    size_t right = 0;
-    for (size_t row = 0; row < outputs->rows; row++)
-        right += outputs_class(LOSS_CROSS_ENTROPY, outputs, row) == (size_t)targets[row];
-    return (double)right;
+    *out = NULL;
+    if (schema->class_count == 2 && !(*out = ranking_new(rows_max)))
+        return error_no_memory(err);
+    return STATUS_OK;
+}
+
+uint32_t score_actual_class(const struct schema *schema, float target)
+{
+    return schema->loss == LOSS_CROSS_ENTROPY ? (uint32_t)target : target > 0.5f;
+}
+
+static void add_classes(struct score *score, const struct schema *schema,
+                        const struct outputs *outputs, const float *targets)
+{
+    outputs_classes(schema->loss, outputs, score->predicted);
+    if (score->rows == 0)
+        score->first_predicted = score->predicted[0];
+    for (size_t row = 0; row < outputs->rows; row++) {
+        uint32_t actual = score_actual_class(schema, targets[row]);
+        score->metric += score->predicted[row] == actual;
+        score->varied |= score->predicted[row] != score->first_predicted;
+        if (score->ranking)
+            ranking_add(score->ranking, outputs_log_odds(outputs, row), actual == 1);
+    }
 }
 
 static double right_flags(const struct outputs *outputs, const float *targets)
@@ -18,23 +39,18 @@ static double right_flags(const struct outputs *outputs, const float *targets)
     return (double)right / (double)outputs->units;
 }
 
-struct outputs score_add(struct score *score, struct net *net, const float *parameters,
-                         const struct schema *schema, const struct net_batch *block)
+void score_add(struct score *score, struct net *net, const float *parameters,
+               const struct schema *schema, const struct net_batch *block)
 {
     struct outputs outputs = net_forward(net, parameters, block->features, block->rows);
-    double loss = net_loss(net, &outputs, block->targets) * (double)block->rows;
-    score->rows += (int64_t)block->rows;
-    score->loss += loss;
-    switch (net->loss) {
-    case LOSS_MSE:
-        score->metric += loss * schema->target_deviation * schema->target_deviation;
-        break;
-    case LOSS_CROSS_ENTROPY:
-        score->metric += right_classes(&outputs, block->targets);
-        break;
-    case LOSS_BINARY_CROSS_ENTROPY:
+    double rows = (double)block->rows, deviation = schema->target_deviation;
+    score->loss += net_loss(net, &outputs, block->targets) * rows;
+    if (loss_is_regression(schema->loss))
+        score->metric +=
+            outputs_squared_error(&outputs, block->targets) * rows * deviation * deviation;
+    else if (schema->class_count > 0)
+        add_classes(score, schema, &outputs, block->targets);
+    else
         score->metric += right_flags(&outputs, block->targets);
-        break;
-    }
-    return outputs;
+    score->rows += (int64_t)block->rows;
 }

@@ -41,6 +41,8 @@ enum status trainer_init(struct trainer *trainer, const struct config *config,
     trainer->features = calloc(rows, schema->input_width * sizeof(float));
     trainer->targets = calloc(rows, schema->target_width * sizeof(float));
     trainer->held_rows = calloc(rows, sizeof *trainer->held_rows);
+    if (data_is_weighted(data) && !(trainer->weights = calloc(rows, sizeof(float))))
+        return error_no_memory(err);
     if (!trainer->features || !trainer->targets || !trainer->held_rows)
         return error_no_memory(err);
     return STATUS_OK;
@@ -51,6 +53,7 @@ void trainer_fini(struct trainer *trainer)
     net_free(trainer->net);
     free(trainer->features);
     free(trainer->targets);
+    free(trainer->weights);
     free(trainer->held_rows);
 }
 
@@ -61,6 +64,8 @@ static void hold_rows(struct trainer *trainer, const psd_slot *slot)
     if (count == trainer->held_count && memcmp(slot->rows, trainer->held_rows, size) == 0)
         return;
     data_gather(trainer->data, SET_TRAIN, slot->rows, count, trainer->features, trainer->targets);
+    if (trainer->weights)
+        data_gather_weights(trainer->data, slot->rows, count, trainer->weights);
     memcpy(trainer->held_rows, slot->rows, size);
     trainer->held_count = count;
 }
@@ -74,7 +79,8 @@ static void send_early(void *handle, size_t offset)
 static psd_status train_slot(struct trainer *trainer, psd *handle, const psd_slot *slot)
 {
     hold_rows(trainer, slot);
-    struct net_batch batch = {trainer->features, trainer->targets, slot->row_count};
+    struct net_batch batch = {trainer->features, trainer->targets, slot->row_count,
+                              trainer->weights};
     struct net_listener listener = {send_early, handle};
     double loss =
         net_gradient(trainer->net, slot->values, &batch, slot->seed, slot->gradient, &listener);
@@ -88,7 +94,7 @@ static psd_status evaluate_slot(struct trainer *trainer, psd *handle, const psd_
     trainer->held_count = 0;
     for (size_t first = 0; first < slot->row_count; first += SCORE_BLOCK_ROWS) {
         struct net_batch block = {trainer->features, trainer->targets,
-                                  MIN_OF(slot->row_count - first, SCORE_BLOCK_ROWS)};
+                                  MIN_OF(slot->row_count - first, SCORE_BLOCK_ROWS), NULL};
         data_gather(trainer->data, set, slot->rows + first, block.rows, trainer->features,
                     trainer->targets);
         score_add(&score, trainer->net, slot->values, data_schema(trainer->data), &block);

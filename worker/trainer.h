@@ -11,7 +11,8 @@ struct trainer {
     const struct data *data;
     struct net *net;
     float *features, *targets;
-    int64_t *held_rows; /* The training rows that `features` and `targets` hold. */
+    float *weights;     /* NULL if all rows weigh alike. */
+    int64_t *held_rows; /* The training rows that those three hold. */
     size_t held_count;
 };
 

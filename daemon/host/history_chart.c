@@ -136,14 +136,15 @@ static void draw_axes(const struct panel *panel)
     for (int i = 0; tick_at(&panel->y, i, &value); i++)
         fprintf(panel->out,
                 "<path d='M%d %.1fh%d' stroke='#e4e4e4'/>"
-                "<text x='%d' y='%.1f' text-anchor='end'>%.7g</text>\n",
+                "<text x='%d' y='%.1f' text-anchor='end'>%s</text>\n",
                 PLOT_LEFT, y_at(panel, value), PLOT_WIDTH, PLOT_LEFT - 8, y_at(panel, value) + 4,
-                value);
+                text_number(value, 7).text);
     for (int i = 0; tick_at(&panel->x, i, &value); i++)
         fprintf(panel->out,
                 "<path d='M%.1f %dv5' stroke='#888'/>"
-                "<text x='%.1f' y='%d' text-anchor='middle'>%.0f</text>\n",
-                x_at(panel, value), bottom, x_at(panel, value), bottom + 19, value);
+                "<text x='%.1f' y='%d' text-anchor='middle'>%s</text>\n",
+                x_at(panel, value), bottom, x_at(panel, value), bottom + 19,
+                text_number(value, 1).text);
     fprintf(panel->out,
             "<path d='M%d %dh%d' stroke='#888'/>"
             "<text x='%d' y='%d' text-anchor='middle'>epoch</text>\n",
@@ -183,8 +184,9 @@ static void draw_dots(const struct panel *panel, const struct series *series)
         if (!isnan(value))
             fprintf(panel->out,
                     "<circle cx='%.1f' cy='%.1f' r='3' fill='%s'>"
-                    "<title>epoch %" PRId64 ": %.5g</title></circle>\n",
-                    x_at(panel, (double)epoch), y_at(panel, value), series->colour, epoch, value);
+                    "<title>epoch %" PRId64 ": %s</title></circle>\n",
+                    x_at(panel, (double)epoch), y_at(panel, value), series->colour, epoch,
+                    text_number(value, 5).text);
     }
 }
 

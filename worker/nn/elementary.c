@@ -54,19 +54,27 @@ DEFINE_BASELINE(erf_baseline, erff, u10)
 #define DEFINE_AVX2(name, function) \
     AVX2 __m256 function(__m256);   \
     AVX2 DEFINE_MAP(name, __m256, function)
+#define AVX512 __attribute__((target("avx512f")))
+#define DEFINE_AVX512(name, function) \
+    AVX512 __m512 function(__m512);   \
+    AVX512 DEFINE_MAP(name, __m512, function)
 
 DEFINE_AVX2(exp_avx2, Sleef_expf8_u10avx2)
 DEFINE_AVX2(log1p_avx2, Sleef_log1pf8_u10avx2)
 DEFINE_AVX2(tanh_avx2, Sleef_tanhf8_u35avx2)
 DEFINE_AVX2(erf_avx2, Sleef_erff8_u10avx2)
+
+/* Most of a softmax over many classes. It gives AVX2's bits, so it is not a kernel of its own. */
+DEFINE_AVX512(exp_avx512, Sleef_expf16_u10avx512f)
 #endif
 
 static const struct kernel *kernel(void)
 {
 #if defined(__x86_64__)
     static const struct kernel avx2 = {"avx2", exp_avx2, log1p_avx2, tanh_avx2, erf_avx2};
+    static const struct kernel wider = {"avx2", exp_avx512, log1p_avx2, tanh_avx2, erf_avx2};
     if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
-        return &avx2;
+        return __builtin_cpu_supports("avx512f") ? &wider : &avx2;
 #endif
     static const struct kernel baseline = {BASELINE, exp_baseline, log1p_baseline, tanh_baseline,
                                            erf_baseline};

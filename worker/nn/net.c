@@ -78,7 +78,7 @@ static bool allocate_batches(struct net *net)
     }
     net->deltas[0] = floats_new(widest, net->rows_max);
     net->deltas[1] = floats_new(widest, net->rows_max);
-    net->scratch = floats_new(2, net->rows_max);
+    net->scratch = floats_new(1, loss_scratch_floats(net->rows_max));
     net->moves = calloc(widest + 1, 2 * sizeof *net->moves);
     return net->deltas[0] && net->deltas[1] && net->scratch && net->moves;
 }
@@ -204,7 +204,8 @@ struct outputs net_forward(struct net *net, const float *parameters, const float
 double net_loss(struct net *net, const struct outputs *outputs, const float *targets)
 {
     uint64_t mode = denormals_flush();
-    double loss = loss_compute(net->loss, outputs, targets, net->deltas[0], net->scratch);
+    double loss =
+        loss_compute(net->loss, outputs, &(struct answers){.targets = targets}, NULL, net->scratch);
     denormals_restore(mode);
     return loss;
 }
@@ -297,8 +298,8 @@ double net_gradient(struct net *net, const float *parameters, const struct net_b
     size_t rows = batch->rows;
     struct outputs outputs = forward(net, parameters, batch->features, rows, &seed);
     size_t last = net->layer_count - 1;
-    double loss =
-        loss_compute(net->loss, &outputs, batch->targets, net->deltas[last % 2], net->scratch);
+    struct answers answers = {batch->targets, batch->weights};
+    double loss = loss_compute(net->loss, &outputs, &answers, net->deltas[last % 2], net->scratch);
 
     for (size_t i = net->layer_count; i-- > 0;) {
         const struct net_layer *layer = &net->layers[i];

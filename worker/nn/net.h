@@ -39,8 +39,9 @@ struct net_shape {
 
 struct net_batch {
     const float *features; /* Row by row. */
-    const float *targets;  /* As loss_compute takes them. */
+    const float *targets;  /* As in struct answers. */
     size_t rows;           /* From 1 to rows_max. */
+    const float *weights;  /* One a row, or NULL. */
 };
 
 /* Told, with falling offsets, that the gradient is final from `offset` to its end. */
@@ -61,7 +62,7 @@ void net_seed(const struct net *net, uint64_t seed, float *parameters);
 struct outputs net_forward(struct net *net, const float *parameters, const float *features,
                            size_t rows);
 
-/* The mean loss of what net_forward returned. */
+/* The mean loss, unweighted, of what net_forward returned. */
 double net_loss(struct net *net, const struct outputs *outputs, const float *targets);
 
 /* Sets all of `gradient` and returns the mean loss. `seed` decides the dropout. The listener may

@@ -1,5 +1,6 @@
 #include <criterion/criterion.h>
 #include <math.h>
+#include <stdlib.h>
 
 #include "worker/nn/activation.h"
 #include "worker/nn/loss.h"
@@ -41,12 +42,14 @@ Test(kernels, activations_saturate_without_overflow)
 Test(kernels, losses_are_exact_for_huge_logits)
 {
     const float logits[] = {1e4f, -1e4f}, targets[] = {1, 1};
-    float delta[2], scratch[2];
+    float delta[2], *scratch = calloc(loss_scratch_floats(1), sizeof(float));
+    struct answers answers = {targets, NULL};
     struct outputs outputs = {logits, 2, 1};
-    cr_expect_eq(loss_compute(LOSS_CROSS_ENTROPY, &outputs, targets, delta, scratch), 2e4);
+    cr_expect_eq(loss_compute(LOSS_CROSS_ENTROPY, &outputs, &answers, delta, scratch), 2e4);
     cr_expect(delta[0] == 1 && delta[1] == -1);
-    cr_expect_eq(loss_compute(LOSS_BINARY_CROSS_ENTROPY, &outputs, targets, delta, scratch), 5e3);
+    cr_expect_eq(loss_compute(LOSS_BINARY_CROSS_ENTROPY, &outputs, &answers, delta, scratch), 5e3);
     cr_expect(delta[0] == 0 && delta[1] == -0.5f);
+    free(scratch);
 }
 
 Test(kernels, outputs_give_classes_and_probabilities)

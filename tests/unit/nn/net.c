@@ -11,7 +11,7 @@ TestSuite(net, .timeout = 60);
 
 struct problem {
     struct net *net;
-    float *parameters, *gradient, *features, *targets;
+    float *parameters, *gradient, *features, *targets, *weights;
     struct net_batch batch;
 };
 
@@ -29,7 +29,7 @@ static struct problem problem_new(const struct net_shape *shape, size_t rows)
     size_t choices = shape->loss == LOSS_CROSS_ENTROPY ? p.net->outputs : 2;
     for (size_t i = 0; i < rows * p.net->outputs; i++)
         p.targets[i] = (float)(i * 7 / 3 % choices);
-    p.batch = (struct net_batch){p.features, p.targets, rows};
+    p.batch = (struct net_batch){p.features, p.targets, rows, NULL};
     return p;
 }
 
@@ -40,6 +40,7 @@ static void problem_free(struct problem *p)
     free(p->gradient);
     free(p->features);
     free(p->targets);
+    free(p->weights);
 }
 
 static double problem_run(struct problem *p, uint64_t seed)
@@ -68,8 +69,12 @@ static double plain_row_loss(const struct problem *p, const double *outputs, siz
     }
     for (size_t unit = 0; unit < units; unit++) {
         double x = outputs[unit], target = p->targets[row * units + unit];
-        total +=
-            p->net->loss == LOSS_MSE ? (x - target) * (x - target) : log1p(exp(x)) - x * target;
+        double error = fabs(x - target);
+        const double costs[] = {[LOSS_MSE] = error * error,
+                                [LOSS_BINARY_CROSS_ENTROPY] = log1p(exp(x)) - x * target,
+                                [LOSS_MAE] = error,
+                                [LOSS_HUBER] = error < 1 ? error * error / 2 : error - 0.5};
+        total += costs[p->net->loss];
     }
     return total / (double)units;
 }
@@ -109,31 +114,36 @@ static double plain_loss(const struct problem *p, uint64_t seed, size_t nudged, 
             }
             memcpy(in, out, layer->units * sizeof *in);
         }
-        total += plain_row_loss(p, in, row);
+        total += (p->weights ? p->weights[row] : 1) * plain_row_loss(p, in, row);
     }
     return total / (double)p->batch.rows;
 }
 
-static void expect_finite_differences(const struct net_shape *shape, size_t rows, size_t stride)
+/* Frees the problem. */
+static void expect_gradient(struct problem p, size_t stride)
 {
     const double nudge = 1e-7;
     const uint64_t seed = 5;
-    struct problem p = problem_new(shape, rows);
     double loss = problem_run(&p, seed);
     cr_assert_float_eq(loss, plain_loss(&p, seed, 0, 0), 1e-6);
     for (size_t i = 0; i < p.net->parameter_count; i += stride) {
         double slope =
             (plain_loss(&p, seed, i, nudge) - plain_loss(&p, seed, i, -nudge)) / 2 / nudge;
         cr_assert_float_eq(p.gradient[i], slope, 1e-6, "activation %d, loss %d, [%zu]: %g, not %g",
-                           shape->layers[0].activation, shape->loss, i, p.gradient[i], slope);
+                           p.net->layers[0].activation, p.net->loss, i, p.gradient[i], slope);
     }
     problem_free(&p);
+}
+
+static void expect_finite_differences(const struct net_shape *shape, size_t rows, size_t stride)
+{
+    expect_gradient(problem_new(shape, rows), stride);
 }
 
 static void expect_finite_differences_for_all(size_t rows, double dropout)
 {
     for (enum activation kind = ACTIVATION_LINEAR; kind <= ACTIVATION_GELU; kind++) {
-        for (enum loss loss = LOSS_MSE; loss <= LOSS_BINARY_CROSS_ENTROPY; loss++) {
+        for (enum loss loss = LOSS_MSE; loss <= LOSS_HUBER; loss++) {
             struct layer_config layers[] = {{6, kind, dropout}, {5, kind, dropout}, {3, kind, 0}};
             expect_finite_differences(&(struct net_shape){4, layers, 3, loss}, rows, 1);
         }
@@ -153,6 +163,35 @@ Test(net, gradient_of_a_single_row_matches_finite_differences)
 Test(net, gradient_with_dropout_matches_finite_differences)
 {
     expect_finite_differences_for_all(5, 0.3);
+}
+
+Test(net, weighted_gradient_matches_finite_differences_for_every_loss)
+{
+    const size_t rows = 37;
+    struct layer_config layers[] = {{6, ACTIVATION_TANH, 0}, {3, ACTIVATION_LINEAR, 0}};
+    for (enum loss loss = LOSS_MSE; loss <= LOSS_HUBER; loss++) {
+        struct problem p = problem_new(&(struct net_shape){4, layers, 2, loss}, rows);
+        p.batch.weights = p.weights = calloc(rows, sizeof(float));
+        for (size_t row = 0; row < rows; row++)
+            p.weights[row] = (float)(row % 4) * 0.75f;
+        expect_gradient(p, 1);
+    }
+}
+
+Test(net, loss_of_many_classes_is_the_same_without_the_gradient)
+{
+    struct layer_config layer = {1000, ACTIVATION_LINEAR, 0};
+    struct problem p = problem_new(&(struct net_shape){3, &layer, 1, LOSS_CROSS_ENTROPY}, 300);
+    struct outputs outputs = net_forward(p.net, p.parameters, p.features, 300);
+    uint32_t classes[300];
+    outputs_classes(LOSS_CROSS_ENTROPY, &outputs, classes);
+    for (size_t row = 0; row < 300; row++)
+        for (size_t unit = 0; unit < 1000; unit++)
+            cr_assert_leq(outputs_at(&outputs, row, unit), outputs_at(&outputs, row, classes[row]));
+    double loss = net_loss(p.net, &outputs, p.targets);
+    cr_expect_float_eq(loss, plain_loss(&p, 0, 0, 0), 1e-5);
+    cr_expect_eq(problem_run(&p, 0), loss);
+    problem_free(&p);
 }
 
 static const struct layer_config wide_layers[] = {{600, ACTIVATION_GELU, 0},
@@ -226,7 +265,7 @@ Test(net, bits_depend_on_neither_addresses_nor_capacity_nor_earlier_work)
         float *parameters = misaligned_copy(fresh.parameters, count, shift);
         float *features = misaligned_copy(fresh.features, 43 * 45, shift);
         float *gradient = misaligned_copy(used.gradient, count, shift);
-        struct net_batch batch = {features + shift, fresh.targets, 43};
+        struct net_batch batch = {features + shift, fresh.targets, 43, NULL};
         cr_expect_eq(net_gradient(used.net, parameters + shift, &batch, 9, gradient + shift, NULL),
                      loss);
         cr_expect_arr_eq(gradient + shift, fresh.gradient, count * sizeof(float));
@@ -255,7 +294,7 @@ Test(net, value_that_is_not_finite_reaches_the_loss_and_the_gradient)
 {
     const float bad[] = {NAN, INFINITY, -INFINITY};
     for (enum activation kind = ACTIVATION_LINEAR; kind <= ACTIVATION_GELU; kind++) {
-        for (enum loss loss = LOSS_MSE; loss <= LOSS_BINARY_CROSS_ENTROPY; loss++) {
+        for (enum loss loss = LOSS_MSE; loss <= LOSS_HUBER; loss++) {
             struct layer_config layers[] = {{3, kind, 0.9}, {2, kind, 0}};
             struct problem p = problem_new(&(struct net_shape){2, layers, 2, loss}, 1);
             for (size_t i = 0; i < COUNT_OF(bad); i++) {

@@ -10,16 +10,17 @@ static struct score score_identity(enum loss loss, const float *targets)
 {
     static const float identity[] = {1, 0, 0, 1, 0, 0}, features[] = {1, -1, -1, 1, 2, 1};
     struct layer_config layer = {.units = 2};
-    struct schema schema = {.loss = loss, .target_deviation = 10};
+    struct schema schema = {
+        .loss = loss, .target_deviation = 10, .class_count = loss == LOSS_CROSS_ENTROPY ? 2 : 0};
     struct net *net;
     struct error err;
     cr_assert_eq(net_new(&(struct net_shape){2, &layer, 1, loss}, 2, &net, &err), STATUS_OK);
 
     struct score score = {0};
     size_t width = loss == LOSS_CROSS_ENTROPY ? 1 : 2;
-    score_add(&score, net, identity, &schema, &(struct net_batch){features, targets, 2});
+    score_add(&score, net, identity, &schema, &(struct net_batch){features, targets, 2, NULL});
     score_add(&score, net, identity, &schema,
-              &(struct net_batch){features + 4, targets + 2 * width, 1});
+              &(struct net_batch){features + 4, targets + 2 * width, 1, NULL});
     net_free(net);
     cr_expect_eq(score.rows, 3);
     return score;
@@ -43,4 +44,15 @@ Test(score, squared_error_is_in_the_labels_own_units)
     struct score score = score_identity(LOSS_MSE, (float[]){1, -1, -1, 3, 2, 0});
     cr_expect_eq(score.loss, 2.5);
     cr_expect_eq(score.metric, 250);
+}
+
+Test(score, squared_error_is_the_metric_of_every_regression)
+{
+    const float targets[] = {1, -1, -1, 3, 2, 0};
+    struct score mae = score_identity(LOSS_MAE, targets),
+                 huber = score_identity(LOSS_HUBER, targets);
+    cr_expect_eq(mae.loss, 1.5);
+    cr_expect_eq(huber.loss, 1);
+    cr_expect_eq(mae.metric, 250);
+    cr_expect_eq(huber.metric, 250);
 }
