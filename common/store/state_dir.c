@@ -13,6 +13,7 @@
 #include "common/base/text.h"
 #include "common/config/config.h"
 #include "common/store/atomic_file.h"
+#include "common/store/state_held.h"
 #include "common/store/state_names.h"
 
 #define RESETS_A_SECOND_MAX 1000
@@ -75,6 +76,21 @@ enum status state_dir_lock(const char *dir, int shard, int *lock_fd, struct erro
         close(fd);
     if (status == STATUS_FAILED)
         error_prefix(err, "the state directory is unusable");
+    return status;
+}
+
+enum status state_dir_verify(const char *dir, int shard, int lock_fd, struct error *err)
+{
+    char path[PATH_MAX];
+    struct stat lock;
+    enum status status =
+        state_file_path(dir, &(struct state_file){.kind = STATE_LOCK, .shard = shard}, path, err);
+    if (status == STATUS_OK && fstat(lock_fd, &lock) != 0)
+        status = error_set(err, STATUS_FAILED, "cannot find %s: %s", path, strerror(errno));
+    if (status == STATUS_OK)
+        status = state_held_verify(path, &lock, err);
+    if (status != STATUS_OK)
+        error_prefix(err, "the state directory is gone");
     return status;
 }
 

@@ -83,9 +83,9 @@ static bool parse_name(const char *name, struct state_file *file)
         return false;
     const char *suffix = name + strlen(ours);
     text_copy(file->suffix, sizeof file->suffix, suffix);
-    bool sqlite = strcmp(suffix, "-wal") == 0 || strcmp(suffix, "-shm") == 0 ||
-                  strcmp(suffix, "-journal") == 0;
-    return !suffix[0] || state_file_is_temporary(file) || (file->kind == STATE_JOURNAL && sqlite);
+    bool journals = strcmp(suffix, "-wal") == 0 || strcmp(suffix, "-shm") == 0 ||
+                    strcmp(suffix, "-journal") == 0 || strcmp(suffix, STATE_TALLY_SUFFIX) == 0;
+    return !suffix[0] || state_file_is_temporary(file) || (file->kind == STATE_JOURNAL && journals);
 }
 
 static int compare_files(const void *left, const void *right)

@@ -9,6 +9,7 @@
 #include "common/job/snapshot.h"
 
 #define STATE_NAME_MAX 128
+#define STATE_TALLY_SUFFIX ".tally"
 
 enum state_kind { STATE_CHECKPOINT, STATE_JOURNAL, STATE_LOCK };
 
@@ -17,7 +18,7 @@ struct state_file {
     int shard;
     int shards; /* This and `id` are set for checkpoints only. */
     struct checkpoint_id id;
-    char suffix[24]; /* Empty, SQLite's such as "-wal", or that of an unfinished write. */
+    char suffix[24]; /* Empty, a journal's such as "-wal", or that of an unfinished write. */
 };
 
 void state_file_name(const struct state_file *file, char name[STATE_NAME_MAX]);

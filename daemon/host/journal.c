@@ -1,23 +1,32 @@
 #include "daemon/host/journal.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <sqlite3.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 #include <xxhash.h>
 
+#include "common/base/log.h"
 #include "common/base/text.h"
 #include "common/store/atomic_file.h"
+#include "common/store/state_held.h"
 #include "common/store/state_names.h"
+#include "daemon/host/journal_tally.h"
 
 #define JOURNAL_FORMAT 1
 #define APPLICATION_ID 0x7073646a /* "psdj" */
 
 struct journal {
-    char path[PATH_MAX];
-    sqlite3 *db;             /* NULL until the file exists. */
-    sqlite3_stmt *put, *cut; /* NULL until the first commit. */
+    char path[PATH_MAX], tally_path[PATH_MAX];
+    char full_path[PATH_MAX], log_path[PATH_MAX]; /* As SQLite spells them, links followed. */
+    sqlite3 *db;                                  /* NULL until the file exists. */
+    sqlite3_stmt *put, *cut, *count;              /* NULL until the first commit. */
+    int64_t commits;                              /* In the journal's whole life. */
+    struct stat file, log;                        /* As last seen; zero until they are in use. */
+    bool is_displaced;                            /* And a commit has said so. */
 };
 
 static enum status fail(const struct journal *journal, const char *verb, struct error *err)
@@ -98,12 +107,30 @@ static void ignore_entry(void *context, const char *key, const char *value)
     (void)value;
 }
 
+/* The table is missing until this release, or a later one, first writes. */
+static enum status read_commits(struct journal *journal, struct error *err)
+{
+    if (sqlite3_table_column_metadata(journal->db, NULL, "commits", NULL, NULL, NULL, NULL, NULL,
+                                      NULL) != SQLITE_OK)
+        return STATUS_OK;
+    sqlite3_stmt *query = NULL;
+    enum status status = STATUS_OK;
+    if (prepare(journal->db, "SELECT max(count) FROM commits", &query) &&
+        sqlite3_step(query) == SQLITE_ROW)
+        journal->commits = sqlite3_column_int64(query, 0);
+    else
+        status = fail(journal, "read", err);
+    sqlite3_finalize(query);
+    return status;
+}
+
 /* Opens and checks the file without writing to it. Exclusive locking spares SQLite its shared
  * memory, which network file systems cannot provide. */
 static enum status attach(struct journal *journal, struct error *err)
 {
     enum status status;
-    if (sqlite3_open_v2(journal->path, &journal->db, SQLITE_OPEN_READWRITE, NULL) != SQLITE_OK ||
+    if (sqlite3_open_v2(journal->full_path, &journal->db, SQLITE_OPEN_READWRITE, NULL) !=
+            SQLITE_OK ||
         sqlite3_db_config(journal->db, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, NULL) != SQLITE_OK ||
         !run(journal->db, "PRAGMA locking_mode = EXCLUSIVE"))
         status = fail(journal, "open", err);
@@ -111,6 +138,10 @@ static enum status attach(struct journal *journal, struct error *err)
         status = check_format(journal, err);
     if (status == STATUS_OK)
         status = journal_read(journal, ignore_entry, NULL, err);
+    if (status == STATUS_OK)
+        status = read_commits(journal, err);
+    if (status == STATUS_OK)
+        status = state_held_verify(journal->path, &journal->file, err);
     if (status != STATUS_OK) {
         sqlite3_close(journal->db);
         journal->db = NULL;
@@ -120,16 +151,59 @@ static enum status attach(struct journal *journal, struct error *err)
 
 static enum status attach_if_present(struct journal *journal, struct error *err)
 {
-    char log[PATH_MAX + 8] = "";
-    text_append(log, sizeof log, "%s-wal", journal->path);
     struct stat info;
     if (stat(journal->path, &info) == 0) /* SQLite would delete the log of an empty file. */
         return info.st_size > 0 ? attach(journal, err) : damaged(journal, "it is empty", err);
     if (errno != ENOENT)
         return error_set(err, STATUS_FAILED, "cannot open %s: %s", journal->path, strerror(errno));
-    if (stat(log, &info) == 0 && info.st_size > 0)
+    if (stat(journal->log_path, &info) == 0 && info.st_size > 0)
         return damaged(journal, "only its write-ahead log is left", err);
     return STATUS_OK;
+}
+
+static enum status check_tally(const struct journal *journal, struct error *err)
+{
+    int64_t acknowledged;
+    enum status status = tally_read(journal->tally_path, &acknowledged, err);
+    if (status != STATUS_OK || acknowledged <= journal->commits)
+        return status;
+    return error_set(err, STATUS_FAILED,
+                     "%s has lost the last %" PRId64 " of %" PRId64 " acknowledged commits: %s; "
+                     "restore it, or remove %s to go on without them",
+                     journal->path, acknowledged - journal->commits, acknowledged,
+                     journal->db ? "its -wal file is damaged, cut short or missing"
+                                 : "it is missing",
+                     journal->tally_path);
+}
+
+/* SQLite's paths are far shorter than the system's, and the file may be created only at the end. */
+static enum status find_paths(struct journal *journal, const char *dir, int shard,
+                              struct error *err)
+{
+    struct state_file file = {.kind = STATE_JOURNAL, .shard = shard};
+    struct state_file tally = {.kind = STATE_JOURNAL, .shard = shard, .suffix = STATE_TALLY_SUFFIX};
+    if (state_file_path(dir, &file, journal->path, err) != STATUS_OK ||
+        state_file_path(dir, &tally, journal->tally_path, err) != STATUS_OK)
+        return STATUS_FAILED;
+    sqlite3_vfs *files = sqlite3_vfs_find(NULL);
+    if (!files)
+        return error_no_memory(err);
+    int most = files->mxPathname - (int)strlen("-journal");
+    int result = files->xFullPathname(files, journal->path, PATH_MAX, journal->full_path);
+    if (result != SQLITE_OK && result != SQLITE_OK_SYMLINK)
+        return error_set(err, STATUS_FAILED, "SQLite cannot follow the path %s", journal->path);
+    if (strlen(journal->full_path) > (size_t)most)
+        return error_set(err, STATUS_FAILED,
+                         "state.dir is too long: the journal's full path would have %zu bytes, and "
+                         "SQLite takes %d: %s",
+                         strlen(journal->full_path), most, journal->full_path);
+    text_append(journal->log_path, PATH_MAX, "%s-wal", journal->full_path);
+    return STATUS_OK;
+}
+
+enum status journal_check_path(const char *dir, int shard, struct error *err)
+{
+    return find_paths(&(struct journal){0}, dir, shard, err);
 }
 
 enum status journal_open(const char *dir, int shard, struct journal **out, struct error *err)
@@ -137,10 +211,13 @@ enum status journal_open(const char *dir, int shard, struct journal **out, struc
     struct journal *journal = calloc(1, sizeof *journal);
     if (!journal)
         return error_no_memory(err);
-    struct state_file file = {.kind = STATE_JOURNAL, .shard = shard};
-    enum status status = state_file_path(dir, &file, journal->path, err);
+    enum status status = find_paths(journal, dir, shard, err);
     if (status == STATUS_OK)
         status = attach_if_present(journal, err);
+    if (status == STATUS_OK)
+        status = check_tally(journal, err);
+    if (status == STATUS_OK && access(journal->log_path, F_OK) == 0)
+        status = state_held_verify(journal->log_path, &journal->log, err);
     if (status == STATUS_OK)
         *out = journal;
     else
@@ -182,6 +259,10 @@ static enum status start_writing(struct journal *journal, struct error *err)
     sqlite3 *db = journal->db;
     if (!run(db, "PRAGMA synchronous = FULL; PRAGMA journal_mode = WAL") ||
         sqlite3_db_config(db, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 0, NULL) != SQLITE_OK ||
+        !run(db, "CREATE TABLE IF NOT EXISTS commits (count INTEGER NOT NULL)") ||
+        (!journal->count &&
+         !prepare(db, "INSERT OR REPLACE INTO commits (rowid, count) VALUES (1, ?)",
+                  &journal->count)) ||
         (!journal->cut && !prepare(db, "DELETE FROM entries WHERE key = ?", &journal->cut)) ||
         !prepare(db, "INSERT OR REPLACE INTO entries VALUES (?, ?, ?)", &journal->put))
         return fail(journal, "write", err);
@@ -201,29 +282,69 @@ static bool apply(struct journal *journal, const struct change *change)
     return sqlite3_reset(statement) == SQLITE_OK; /* It repeats the step's error. */
 }
 
+static bool count_commit(struct journal *journal)
+{
+    if (sqlite3_bind_int64(journal->count, 1, journal->commits + 1) != SQLITE_OK)
+        return false;
+    sqlite3_step(journal->count);
+    return sqlite3_reset(journal->count) == SQLITE_OK;
+}
+
+static enum status transact(struct journal *journal, const struct change *changes, size_t count,
+                            struct error *err)
+{
+    bool ok = run(journal->db, "BEGIN IMMEDIATE") && count_commit(journal);
+    for (size_t i = 0; ok && i < count; i++)
+        ok = apply(journal, &changes[i]);
+    if (ok && run(journal->db, "COMMIT")) {
+        journal->commits++;
+        return STATUS_OK;
+    }
+    enum status status = fail(journal, "write", err);
+    run(journal->db, "ROLLBACK"); /* Fails harmlessly if SQLite has rolled back by itself. */
+    return status;
+}
+
+/* Whether the next psd would find the files that this one has open. */
+static enum status check_in_place(struct journal *journal, bool has_log, struct error *err)
+{
+    enum status status =
+        journal->db ? state_held_verify(journal->path, &journal->file, err) : STATUS_OK;
+    if (status == STATUS_OK && (has_log || journal->log.st_size > 0))
+        status = state_held_verify(journal->log_path, &journal->log, err);
+    journal->is_displaced = status != STATUS_OK;
+    return status;
+}
+
 enum status journal_commit(struct journal *journal, const struct change *changes, size_t count,
                            struct error *err)
 {
     if (count == 0)
         return STATUS_OK;
-    if (!journal->put && start_writing(journal, err) != STATUS_OK)
-        return STATUS_FAILED;
-    bool ok = run(journal->db, "BEGIN IMMEDIATE");
-    for (size_t i = 0; ok && i < count; i++)
-        ok = apply(journal, &changes[i]);
-    if (ok && run(journal->db, "COMMIT"))
-        return STATUS_OK;
-    enum status status = fail(journal, "write", err);
-    run(journal->db, "ROLLBACK"); /* Fails harmlessly if SQLite has rolled back by itself. */
-    return status;
+    enum status status = check_in_place(journal, false, err);
+    if (status == STATUS_OK && !journal->put)
+        status = start_writing(journal, err);
+    if (status == STATUS_OK)
+        status = transact(journal, changes, count, err);
+    if (status == STATUS_OK)
+        status = check_in_place(journal, true, err);
+    return status == STATUS_OK ? tally_write(journal->tally_path, journal->commits, err) : status;
 }
 
 void journal_close(struct journal *journal)
 {
     if (!journal)
         return;
+    struct error err;
+    if (!journal->is_displaced && check_in_place(journal, false, &err) != STATUS_OK)
+        log_line(LEVEL_ERROR, "%s", err.text);
+    bool wrote = journal->put != NULL;
     sqlite3_finalize(journal->put);
     sqlite3_finalize(journal->cut);
+    sqlite3_finalize(journal->count);
     sqlite3_close(journal->db);
+    /* SQLite removes the log once all of it is safely in the file, which then stands alone. */
+    if (wrote && !journal->is_displaced && access(journal->log_path, F_OK) != 0)
+        unlink(journal->tally_path);
     free(journal);
 }

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <limits.h>
+#include <stdio.h>
 #include <unistd.h>
 
 #include "tests/unit/store/support.h"
@@ -37,6 +38,23 @@ Test(state_dir, each_shard_is_locked_alone_until_closed)
     expect_error(state_dir_lock(dir, 0, &other, &err), STATUS_INVALID, "in use");
     close(lock);
     ASSERT_OK(state_dir_lock(dir, 0, &lock, &err));
+}
+
+Test(state_dir, a_directory_that_was_moved_or_replaced_is_noticed)
+{
+    ASSERT_OK(state_dir_lock(in_scratch("state"), 0, &lock, &err));
+    ASSERT_OK(state_dir_verify(in_scratch("state"), 0, lock, &err));
+    cr_assert_eq(rename(in_scratch("state"), in_scratch("moved")), 0);
+    expect_error(state_dir_verify(in_scratch("state"), 0, lock, &err), STATUS_FAILED, "removed");
+    ASSERT_OK(state_dir_lock(in_scratch("state"), 0, &other, &err));
+    expect_error(state_dir_verify(in_scratch("state"), 0, lock, &err), STATUS_FAILED, "replaced");
+}
+
+Test(state_dir, reset_takes_a_journals_tally_along)
+{
+    touch("journal.shard-0.sqlite.tally");
+    ASSERT_OK(reset());
+    cr_expect_not(exists("journal.shard-0.sqlite.tally"));
 }
 
 Test(state_dir, an_unwritable_directory_is_found_and_left_unlocked)
