@@ -52,8 +52,9 @@ static json_t *own_result(const struct report *report, const char *state)
     static const char *const members[] = {"steps",           "epochs",
                                           "resumed_from",    "loss",
                                           "validation_loss", "validation_accuracy",
-                                          "validation_rmse", "test_loss",
-                                          "test_accuracy",   "test_rmse",
+                                          "validation_rmse", "validation_auc",
+                                          "test_loss",       "test_accuracy",
+                                          "test_rmse",       "test_auc",
                                           "best_epoch",      "steps_per_second",
                                           "weights_digest"};
     json_t *result = json_pack("{ss}", "state", state);

@@ -5,17 +5,17 @@
 #include <string.h>
 
 #include "common/base/util.h"
+#include "common/client/embed.h"
 #include "worker/score.h"
 
-/* No slot is larger than a batch or than the set. Memory that smaller slots leave untouched costs
- * nothing. */
-static size_t slot_rows_max(const struct config *config, const struct data *data)
+/* No slot is larger than this. Memory that smaller slots leave untouched costs nothing. */
+static int64_t largest_part(const struct config *config, const struct data *data, enum data_set set)
 {
-    psd_rows rows = data_rows(data, SET_TRAIN);
+    psd_rows rows = data_rows(data, set);
     int64_t largest = rows.parts ? 0 : rows.count;
     for (int task = 0; rows.parts && task < config->cluster.workers; task++)
         largest = MAX_OF(largest, rows.parts[task]);
-    return (size_t)MIN_OF(largest, config->train.batch_size);
+    return largest;
 }
 
 enum status trainer_init(struct trainer *trainer, const struct config *config,
@@ -23,6 +23,11 @@ enum status trainer_init(struct trainer *trainer, const struct config *config,
 {
     *trainer = (struct trainer){.data = data};
     const struct schema *schema = data_schema(data);
+    if (config->train.stop_metric == STOP_ON_AUC && schema->class_count != 2)
+        return error_set(err, STATUS_INVALID,
+                         "train.early_stopping.metric is auc, which needs two classes, but the "
+                         "model has %zu %s; use loss or accuracy",
+                         schema->output_width, schema->class_count ? "classes" : "outputs");
     size_t count = config->model.layer_count;
     struct layer_config *layers = calloc(count, sizeof *layers);
     if (!layers)
@@ -31,8 +36,8 @@ enum status trainer_init(struct trainer *trainer, const struct config *config,
     layers[count - 1].units = (int)schema->output_width;
 
     struct net_shape shape = {schema->input_width, layers, count, config->model.loss};
-    size_t rows = slot_rows_max(config, data);
-    rows = MAX_OF(rows, SCORE_BLOCK_ROWS);
+    int64_t training_rows = largest_part(config, data, SET_TRAIN);
+    size_t rows = (size_t)MAX_OF(MIN_OF(training_rows, config->train.batch_size), SCORE_BLOCK_ROWS);
     enum status status = net_new(&shape, rows, &trainer->net, err);
     free(layers);
     if (status != STATUS_OK)
@@ -45,12 +50,15 @@ enum status trainer_init(struct trainer *trainer, const struct config *config,
         return error_no_memory(err);
     if (!trainer->features || !trainer->targets || !trainer->held_rows)
         return error_no_memory(err);
-    return STATUS_OK;
+    int64_t evaluated_rows =
+        largest_part(config, data, SET_VALIDATION) + largest_part(config, data, SET_TEST);
+    return score_ranking_new(schema, evaluated_rows, &trainer->ranking, err);
 }
 
 void trainer_fini(struct trainer *trainer)
 {
     net_free(trainer->net);
+    ranking_free(trainer->ranking);
     free(trainer->features);
     free(trainer->targets);
     free(trainer->weights);
@@ -90,16 +98,25 @@ static psd_status train_slot(struct trainer *trainer, psd *handle, const psd_slo
 static psd_status evaluate_slot(struct trainer *trainer, psd *handle, const psd_slot *slot)
 {
     enum data_set set = slot->work == PSD_VALIDATE ? SET_VALIDATION : SET_TEST;
-    struct score score = {0};
+    const struct schema *schema = data_schema(trainer->data);
+    struct score score = {.ranking = trainer->ranking};
+    if (score.ranking)
+        ranking_clear(score.ranking);
     trainer->held_count = 0;
     for (size_t first = 0; first < slot->row_count; first += SCORE_BLOCK_ROWS) {
         struct net_batch block = {trainer->features, trainer->targets,
                                   MIN_OF(slot->row_count - first, SCORE_BLOCK_ROWS), NULL};
         data_gather(trainer->data, set, slot->rows + first, block.rows, trainer->features,
                     trainer->targets);
-        score_add(&score, trainer->net, slot->values, data_schema(trainer->data), &block);
+        score_add(&score, trainer->net, slot->values, schema, &block);
     }
-    return psd_push(handle, score.loss / (double)score.rows, score.metric / (double)score.rows);
+    struct class_findings findings = {0};
+    if (schema->class_count > 0 && !score.varied)
+        findings.only_class = 1 + (int64_t)score.first_predicted;
+    if (score.ranking)
+        findings.ranking = ranking_encode(score.ranking, &findings.ranking_size);
+    return psd_push_findings(handle, score.loss / (double)score.rows,
+                             score.metric / (double)score.rows, &findings);
 }
 
 psd_status trainer_answer(struct trainer *trainer, psd *handle, const psd_slot *slot)

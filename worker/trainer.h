@@ -4,6 +4,7 @@
 #define PSD_WORKER_TRAINER_H
 
 #include "common/client/psd.h"
+#include "common/job/ranking.h"
 #include "worker/data/data.h"
 #include "worker/nn/net.h"
 
@@ -14,6 +15,7 @@ struct trainer {
     float *weights;     /* NULL if all rows weigh alike. */
     int64_t *held_rows; /* The training rows that those three hold. */
     size_t held_count;
+    struct ranking *ranking; /* For two classes; else NULL. */
 };
 
 /* `data` is finished, and must outlive the trainer. Call trainer_fini whatever the result. */

@@ -39,6 +39,7 @@ struct call {
     struct model_copy *model;
     int64_t values_missing;
     bool is_model_variable;
+    bool is_farewell; /* The answer is the status with which psd exits. */
 
     int64_t limit_us; /* If fixed; else timeouts.connect, for the time that psd is out of reach. */
     bool is_limit_fixed; /* Time counts even while psd is working on the request. */
@@ -205,6 +206,10 @@ static bool deliver(void *context, const struct message *message)
         link_send(control->link, &(struct message){.type = MSG_PONG, .id = message->id}, &ignored);
     } else if (message->type == MSG_NOTE && call->was_sent) {
         say(call, message->text);
+    } else if (message->type == MSG_FAREWELL && call->request.watch) {
+        json_decref(*call->json); /* A reply may have come just before it. */
+        call->is_farewell = true;
+        finish(call, read_json(message, call->json, &call->result));
     } else if (answers(call, message, MSG_REPLY)) {
         hear_reply(call, message);
     } else if (call->model && message->size > 0 && answers(call, message, MSG_VALUES)) {
@@ -358,7 +363,8 @@ static enum status perform(struct control *control, struct call *call, struct er
         call->began_us +
         (call->is_limit_fixed ? call->limit_us : control->config->timeouts.connect_us);
     call->remind_us = call->began_us + REMIND_FIRST_US;
-    catch_up(control);
+    if (!call->request.watch) /* That has been listening, and must not lose a farewell. */
+        catch_up(control);
 
     for (int failures = 1;; failures++) {
         enum status status = attempt(call, err);
@@ -415,6 +421,30 @@ enum status control_command(struct control *control, enum request_op op, json_t 
 {
     *answer = NULL;
     return perform(control, &(struct call){.request.op = op, .json = answer}, err);
+}
+
+/* Sleeps, but listens meanwhile, as psd says farewell only once. */
+static void linger(struct control *control, struct call *call, int64_t pause_us)
+{
+    int64_t end_us = system_now_us() + pause_us;
+    struct error ignored; /* The request that follows finds any fault again. */
+    call->control = control;
+    call->remind_us = NEVER;
+    while (control->link && !call->is_over && system_now_us() < end_us)
+        if (listen_until(call, end_us, &ignored) != STATUS_OK && system_now_us() < end_us)
+            hang_up(control);
+}
+
+enum status control_watch(struct control *control, int64_t pause_us, json_t **status, bool *is_last,
+                          struct error *err)
+{
+    struct call call = {.request = {.op = OP_STATUS, .watch = true}, .json = status};
+    *status = NULL;
+    linger(control, &call, pause_us);
+    *err = call.result;
+    enum status result = call.is_over ? err->status : perform(control, &call, err);
+    *is_last = call.is_farewell;
+    return result;
 }
 
 enum status control_done(struct control *control, int task, int64_t timeout_us, struct error *err)

@@ -26,6 +26,11 @@ enum status control_variable(struct control *control, enum request_op op, const 
 enum status control_command(struct control *control, enum request_op op, json_t **answer,
                             struct error *err);
 
+/* Asks for the status after a pause. If psd exits meanwhile, that is its last one, and *is_last is
+ * set. The caller owns *status. */
+enum status control_watch(struct control *control, int64_t pause_us, json_t **status, bool *is_last,
+                          struct error *err);
+
 /* Gives up after `timeout_us`. */
 enum status control_done(struct control *control, int task, int64_t timeout_us, struct error *err);
 

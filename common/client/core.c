@@ -346,6 +346,7 @@ static enum status receive_from_lead(struct client *client, const struct message
     case MSG_ACCEPT:
         client->links[0].stage = LINK_ACCEPTED;
         client->lead_is_durable = message->durable;
+        client->lead_takes_rankings = message->rankings;
         client->offer_sent = false;
         return introduce(client, err);
     case MSG_OFFER:

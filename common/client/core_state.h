@@ -72,7 +72,7 @@ struct client {
 
     struct shard_link *links;
     int64_t generation;
-    bool lead_is_durable;
+    bool lead_is_durable, lead_takes_rankings;
     char *settings;
 
     void *offer;

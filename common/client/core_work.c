@@ -279,20 +279,32 @@ bool client_take(struct client *client, struct work *work)
     return true;
 }
 
-void client_finish(struct client *client, double loss, double metric)
+static void send_score(struct client *client, double loss, double metric,
+                       const struct class_findings *findings)
 {
     const struct work *work = &client->current.work;
+    struct message score = {.type = MSG_SCORE,
+                            .kind = work->kind,
+                            .step = work->step,
+                            .slot = work->slot,
+                            .loss = loss,
+                            .metric = metric};
+    if (findings && client->lead_takes_rankings) {
+        score.only_class = findings->only_class;
+        score.payload = findings->ranking;
+        score.size = (int64_t)findings->ranking_size;
+    }
+    client_send(client, 0, &score);
+}
+
+void client_finish(struct client *client, double loss, double metric,
+                   const struct class_findings *findings)
+{
     client->facts.computing = false;
-    if (work->kind == WORK_TRAIN)
+    if (client->current.work.kind == WORK_TRAIN)
         push_end(client, loss);
     else if (!client->current_is_void)
-        client_send(client, 0,
-                    &(struct message){.type = MSG_SCORE,
-                                      .kind = work->kind,
-                                      .step = work->step,
-                                      .slot = work->slot,
-                                      .loss = loss,
-                                      .metric = metric});
+        send_score(client, loss, metric, findings);
 }
 
 bool client_forecast(struct client *client, struct work *work)

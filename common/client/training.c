@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "common/base/mapping.h"
+#include "common/client/embed.h"
 #include "common/client/handle.h"
 #include "common/client/sized.h"
 #include "common/job/shuffle.h"
@@ -201,7 +202,8 @@ psd_status psd_push_from(psd *handle, size_t offset)
     return PSD_OK;
 }
 
-psd_status psd_push(psd *handle, double loss, double metric)
+psd_status psd_push_findings(psd *handle, double loss, double metric,
+                             const struct class_findings *findings)
 {
     psd_status checked = handle_check(handle, true);
     if (checked != PSD_OK)
@@ -209,10 +211,15 @@ psd_status psd_push(psd *handle, double loss, double metric)
     if (!handle->holds_slot)
         return handle_misuse(handle, "there is no slot to push; psd_next gives one");
     handle->holds_slot = false;
-    client_finish(session_enter(handle->session), loss, metric);
+    client_finish(session_enter(handle->session), loss, metric, findings);
     session_flush(handle->session);
     session_leave(handle->session);
     return PSD_OK;
+}
+
+psd_status psd_push(psd *handle, double loss, double metric)
+{
+    return psd_push_findings(handle, loss, metric, NULL);
 }
 
 const psd_slot *psd_forecast(psd *handle)

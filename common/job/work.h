@@ -9,6 +9,13 @@
 
 enum work_kind { WORK_TRAIN, WORK_VALIDATION, WORK_TEST, WORK_INIT };
 
+/* What the evaluation of a model of classes finds in a slot, beyond its means. */
+struct class_findings {
+    int64_t only_class;  /* From 1: the class that every row was given. Else 0. */
+    const void *ranking; /* From ranking_encode, for two classes. Else of no size. */
+    size_t ranking_size;
+};
+
 static inline enum data_set data_set_of(enum work_kind kind)
 {
     return kind == WORK_VALIDATION ? SET_VALIDATION : kind == WORK_TEST ? SET_TEST : SET_TRAIN;

@@ -48,6 +48,7 @@ enum message_type {
     /* Control clients. */
     MSG_REQUEST,
     MSG_REPLY,
+    MSG_FAREWELL,
     /* Between the lead and the other shards. */
     MSG_HOLDS,
     MSG_ORDER,
@@ -96,7 +97,8 @@ struct message {
     int64_t id, since, status /* enum status */, op /* enum request_op */, order /* enum order */;
     int64_t kind /* enum work_kind */, view /* enum view */, verdict /* enum verdict */;
     int64_t step, base, slot, epoch, first, rows, offset, count, chunk, steps, epoch_steps;
-    int64_t durable, trained, array, model, strict; /* Booleans. */
+    int64_t durable, trained, array, model, strict, rankings, watch; /* Booleans. */
+    int64_t only_class;                                              /* From 1. */
     double loss, validation_loss, metric;
     /* Never NULL in a received message, and valid as long as it is; NULL sends as empty. */
     const char *magic, *job, *name, *text;

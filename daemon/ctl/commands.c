@@ -9,9 +9,11 @@
 #include "common/client/control.h"
 #include "common/store/model_file.h"
 #include "common/store/state_dir.h"
+#include "daemon/ctl/lookalike.h"
 #include "daemon/ctl/offline.h"
 #include "daemon/ctl/status_view.h"
 #include "daemon/ctl/value.h"
+#include "daemon/ctl/watch.h"
 
 struct session {
     const struct command_line *line;
@@ -57,6 +59,13 @@ static enum status run_report(struct session *session, struct error *err)
     return STATUS_OK;
 }
 
+static enum status run_status(struct session *session, struct error *err)
+{
+    if (session->line->watch)
+        return watch_run(session->control, session->line->json, err);
+    return run_report(session, err);
+}
+
 static enum status print_model_variable(struct control *control, const char *name,
                                         struct error *err)
 {
@@ -89,6 +98,8 @@ static enum status run_variable(struct session *session, struct error *err)
         status = print_model_variable(session->control, name, err);
     if (status == STATUS_OK)
         putchar('\n');
+    if (status == STATUS_OK && session->op == OP_SET)
+        lookalike_warn(session->config, name);
     return status;
 }
 
@@ -164,7 +175,7 @@ static const struct command {
     enum needs needs;
     enum request_op op; /* OP_COUNT for none. */
 } commands[] = {
-    {"status", "psctl status [--json]", 0, run_report, NEEDS_PSD, OP_STATUS},
+    {"status", "psctl status [--watch] [--json]", 0, run_status, NEEDS_PSD, OP_STATUS},
     {"list", "psctl list [--json]", 0, run_report, NEEDS_PSD, OP_LIST},
     {"get", "psctl get NAME", 1, run_variable, NEEDS_PSD, OP_GET},
     {"set", "psctl set NAME VALUE", 2, run_variable, NEEDS_PSD, OP_SET},
@@ -181,6 +192,8 @@ static const char *misplaced_flag(const struct command_line *line, enum request_
 {
     if (line->offline && op != OP_MODEL)
         return "--offline";
+    if (line->watch && op != OP_STATUS)
+        return "--watch";
     if (line->options.task != TASK_UNSET && op != OP_DONE)
         return "--task";
     return line->json && (op == OP_COUNT || op == OP_DONE) ? "--json" : NULL;

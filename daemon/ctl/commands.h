@@ -6,7 +6,7 @@
 
 struct command_line {
     struct options options;
-    bool json, offline;
+    bool json, offline, watch;
 };
 
 /* Checks the command line, loads what the command needs, and runs it. */

@@ -26,6 +26,7 @@ static const char usage[] =
     "\n"
     "Options:\n"
     "      --json            print the result as one line of JSON\n"
+    "      --watch           show the status every second, until the job ends\n"
     "      --offline         export from the state directory, without psd\n"
     "      --task I          the worker that is done (default: $PSD_TASK)\n" OPTIONS_HELP;
 
@@ -37,8 +38,10 @@ int main(int argc, char **argv)
     signal(SIGXFSZ, SIG_IGN);
 
     struct command_line line = {0};
-    const struct flag flags[] = {
-        {"json", .is_set = &line.json}, {"offline", .is_set = &line.offline}, {0}};
+    const struct flag flags[] = {{"json", .is_set = &line.json},
+                                 {"offline", .is_set = &line.offline},
+                                 {"watch", .is_set = &line.watch},
+                                 {0}};
     struct error err;
     enum status status = options_parse(&line.options, "psctl", usage, flags, argc, argv, &err);
     if (status == STATUS_OK && !line.options.answered)

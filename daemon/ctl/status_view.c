@@ -4,6 +4,7 @@
 
 #include "common/base/text.h"
 #include "common/base/util.h"
+#include "common/job/measures.h"
 
 #define LABEL "%-12s"
 
@@ -57,6 +58,19 @@ static void print_count(FILE *out, const json_t *status, const char *key, const 
         fprintf(out, " of %.0f", number_at(status, limit_key));
 }
 
+static void print_validation(FILE *out, const json_t *status)
+{
+    char measures[160] = "";
+    measures_append(measures, sizeof measures, status, "validation_");
+    if (!measures[0])
+        return;
+    fprintf(out, LABEL "epoch %.0f: %s", "validation", number_at(status, "validation_epoch"),
+            measures);
+    if (number_at(status, "best_epoch") > 0)
+        fprintf(out, "; best epoch %.0f", number_at(status, "best_epoch"));
+    fputc('\n', out);
+}
+
 static void print_training(FILE *out, const json_t *status)
 {
     fprintf(out, LABEL, "progress");
@@ -64,12 +78,14 @@ static void print_training(FILE *out, const json_t *status)
     fputs(", ", out);
     print_count(out, status, "epoch", "epochs");
     if (json_is_number(json_object_get(status, "loss")))
-        fprintf(out, ", loss %.4g", number_at(status, "loss"));
+        fprintf(out, ", loss %s", text_figure(number_at(status, "loss")).text);
     if (number_at(status, "steps_per_second") > 0)
-        fprintf(out, ", %.1f steps/s", number_at(status, "steps_per_second"));
+        fprintf(out, ", %s steps/s", text_figure(number_at(status, "steps_per_second")).text);
+    fputc('\n', out);
+    print_validation(out, status);
 
     const json_t *pushes = json_object_get(status, "pushes");
-    fprintf(out, "\n" LABEL "%.0f applied, %.0f stale, %.0f duplicate", "pushes",
+    fprintf(out, LABEL "%.0f applied, %.0f stale, %.0f duplicate", "pushes",
             number_at(pushes, "applied"), number_at(pushes, "stale"),
             number_at(pushes, "duplicate"));
     if (number_at(status, "max_staleness") > 0)

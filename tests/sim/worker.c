@@ -106,7 +106,7 @@ static void compute(struct process *process)
         client_push_from(process->client, from);
         process->act_us = world.now_us + draw_delay_us(COMPUTE_US);
     } else {
-        client_finish(process->client, scenario_loss(work), 0);
+        client_finish(process->client, scenario_loss(work), 0, NULL);
         process->app = APP_WAITING;
     }
 }

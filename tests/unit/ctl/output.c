@@ -95,6 +95,9 @@ Test(output, status_lines_up)
         "bytes_sent", 3 << 19, "workers", "task", 0, "state", "ready", "transport", "shm",
         "slot_ms", 3.5, "slots", 412, "applied", 412, "wait_seconds", 0.5, "task", 1, "state",
         "absent", "shards", "task", 0, "state", "up", "step", 412, "bytes", 814120);
+    json_object_update_new(status, json_pack("{si sf sf sn si}", "validation_epoch", 2,
+                                             "validation_loss", 0.5, "validation_rmse", 285626.3,
+                                             "validation_auc", "best_epoch", 1));
     status_view_print(out, status);
     cr_assert_str_eq(
         printed(),
@@ -102,6 +105,7 @@ Test(output, status_lines_up)
         "state       training\n"
         "waiting for worker 1\n"
         "progress    step 412 of 1175, epoch 1 of 5, loss 0.4123, 250.0 steps/s\n"
+        "validation  epoch 2: loss 0.5000, rmse 285,626; best epoch 1\n"
         "pushes      824 applied, 1 stale, 2 duplicate\n"
         "checkpoint  step 400, 3 s ago\n"
         "faults      takeovers 0, recoveries 0\n"
