@@ -133,13 +133,13 @@ float *array_append(struct array *array)
     return (float *)(array->data + used);
 }
 
-void array_squeeze(struct array *array)
+void array_drop_zeros(struct array *array)
 {
     const struct array_header *header = &array->header;
     if (!array->is_private || !array_holds_bytes(array) || header->fortran_order ||
-        !squeezed_init(&array->squeezed, array->data, header->rows, header->width))
+        !sparse_bytes_init(&array->sparse, array->data, header->rows, header->width))
         return;
-    size_t size = header->header_size + array->squeezed.starts[header->rows];
+    size_t size = header->header_size + array->sparse.starts[header->rows];
     if (mremap(array->mapping, array->mapping_size, size, 0) != MAP_FAILED)
         array->mapping_size = size;
     array->data = NULL;
@@ -147,7 +147,7 @@ void array_squeeze(struct array *array)
 
 void array_fini(struct array *array)
 {
-    squeezed_fini(&array->squeezed);
+    sparse_bytes_fini(&array->sparse);
     if (array->mapping)
         munmap(array->mapping, array->mapping_size);
     free(array->column_offsets);
@@ -234,9 +234,9 @@ void array_read(const struct array *array, size_t row, float *to)
 
 void array_read_features(const struct array *array, size_t row, float *to)
 {
-    if (array->squeezed.words) {
-        _Alignas(CACHE_LINE_BYTES) unsigned char bytes[SQUEEZED_WIDTH_MAX];
-        squeezed_read(&array->squeezed, row, bytes);
+    if (array->sparse.words) {
+        _Alignas(CACHE_LINE_BYTES) unsigned char bytes[SPARSE_BYTES_WIDTH_MAX];
+        sparse_bytes_read(&array->sparse, row, bytes);
         scale_bytes(bytes, array->header.width, to);
         return;
     }
@@ -251,9 +251,9 @@ void array_read_features(const struct array *array, size_t row, float *to)
 
 void array_prefetch(const struct array *array, size_t row)
 {
-    if (array->squeezed.words)
-        squeezed_prefetch(&array->squeezed, row);
-    if (array->header.fortran_order || array->squeezed.words)
+    if (array->sparse.words)
+        sparse_bytes_prefetch(&array->sparse, row);
+    if (array->header.fortran_order || array->sparse.words)
         return;
     size_t size = MIN_OF(array->header.width * array->header.element_size, PREFETCH_BYTES_MAX);
     for (size_t at = 0; at < size; at += CACHE_LINE_BYTES)

@@ -8,7 +8,7 @@
 #include "common/base/error.h"
 #include "worker/data/array_header.h"
 #include "worker/data/input.h"
-#include "worker/data/squeezed.h"
+#include "worker/data/sparse_bytes.h"
 
 /* Zeroed, it is fit for array_fini. */
 struct array {
@@ -18,7 +18,7 @@ struct array {
     void *mapping;
     size_t mapping_size;
     bool is_private; /* Its own memory, not a file's pages. */
-    struct squeezed squeezed;
+    struct sparse_bytes sparse;
 };
 
 /* Maps a recognised IDX or .npy file, or reads it whole if it is gzipped or a pipe. Call array_fini
@@ -33,7 +33,7 @@ float *array_append(struct array *array);
 
 /* Frees the memory that zero bytes take, where that pays. Only array_read_features and
  * array_prefetch may read the array afterwards. */
-void array_squeeze(struct array *array);
+void array_drop_zeros(struct array *array);
 
 void array_fini(struct array *array);
 

@@ -8,7 +8,7 @@
 
 #include "common/base/error.h"
 #include "common/config/config.h"
-#include "worker/data/words.h"
+#include "worker/data/vocabulary.h"
 
 /* Where a label first occurs. */
 struct sighting {

@@ -12,7 +12,7 @@
 #include "common/config/config.h"
 #include "worker/data/array.h"
 #include "worker/data/table.h"
-#include "worker/data/words.h"
+#include "worker/data/vocabulary.h"
 
 /* One column of the training table. */
 struct column {

@@ -40,7 +40,7 @@ static enum status load_sets(struct data *data, int task, struct error *err)
         if (part_load(part, data->sources[set], task, config, schema->columns, err) ||
             selection_init(&data->selections[set], part, err))
             return err->status;
-        array_squeeze(&part->features); /* Before the next set adds to the peak. */
+        array_drop_zeros(&part->features); /* Before the next set adds to the peak. */
         size_t width = part->targets.header.width;
         if (set == SET_TRAIN)
             schema->target_width = width;
@@ -141,8 +141,8 @@ void data_gather(const struct data *data, enum data_set set, const int64_t *rows
     const struct schema *schema = data->schema;
     const struct selection *selection = &data->selections[set];
     const struct array *features = &selection->part->features;
-    for (size_t i = 0; i < count && features->squeezed.words; i++)
-        squeezed_prefetch_index(&features->squeezed, selection_row(selection, (size_t)rows[i]));
+    for (size_t i = 0; i < count && features->sparse.words; i++)
+        sparse_bytes_prefetch_index(&features->sparse, selection_row(selection, (size_t)rows[i]));
     for (size_t i = 0; i < count; i++) {
         if (i + PREFETCH_ROWS < count)
             array_prefetch(features, selection_row(selection, (size_t)rows[i + PREFETCH_ROWS]));

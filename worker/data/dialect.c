@@ -6,6 +6,7 @@
 
 #include "common/base/util.h"
 #include "worker/data/number.h"
+#include "worker/data/spelling.h"
 
 #define NONE SIZE_MAX
 #define RISING_NAMES_MIN 10 /* Fewer values could rise by chance. */

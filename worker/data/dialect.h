@@ -9,7 +9,7 @@
 
 #include "common/base/error.h"
 #include "worker/data/csv.h"
-#include "worker/data/words.h"
+#include "worker/data/vocabulary.h"
 
 #define DIALECT_SAMPLE_ROWS 100
 

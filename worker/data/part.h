@@ -12,7 +12,7 @@
 #include "worker/data/array.h"
 #include "worker/data/columns.h"
 #include "worker/data/dialect.h"
-#include "worker/data/words.h"
+#include "worker/data/vocabulary.h"
 
 struct class_use {
     int64_t rows;

@@ -13,7 +13,8 @@
 #include "worker/data/input.h"
 #include "worker/data/limits.h"
 #include "worker/data/lines.h"
-#include "worker/data/words.h"
+#include "worker/data/spelling.h"
+#include "worker/data/vocabulary.h"
 
 /* Zeroed, it is fit for table_fini. */
 struct table {

@@ -1,4 +1,4 @@
-#include "worker/data/squeezed.h"
+#include "worker/data/sparse_bytes.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -26,20 +26,20 @@ static bool is_worth_it(const unsigned char *bytes, size_t rows, size_t width, s
     return freed > sampled * (overhead + width / 4);
 }
 
-bool squeezed_init(struct squeezed *squeezed, unsigned char *bytes, size_t rows, size_t width)
+bool sparse_bytes_init(struct sparse_bytes *sparse, unsigned char *bytes, size_t rows, size_t width)
 {
     size_t words = width / WORD, masks_a_row = (words + MASK_BITS - 1) / MASK_BITS;
-    if (width % WORD || width > SQUEEZED_WIDTH_MAX ||
+    if (width % WORD || width > SPARSE_BYTES_WIDTH_MAX ||
         !is_worth_it(bytes, rows, width, masks_a_row * sizeof(uint32_t) + sizeof(size_t)))
         return false;
-    *squeezed = (struct squeezed){bytes, calloc(rows * masks_a_row + 1, sizeof(uint32_t)),
-                                  calloc(rows + 1, sizeof(size_t)), width, masks_a_row};
-    if (!squeezed->masks || !squeezed->starts) {
-        squeezed_fini(squeezed);
+    *sparse = (struct sparse_bytes){bytes, calloc(rows * masks_a_row + 1, sizeof(uint32_t)),
+                                    calloc(rows + 1, sizeof(size_t)), width, masks_a_row};
+    if (!sparse->masks || !sparse->starts) {
+        sparse_bytes_fini(sparse);
         return false;
     }
     size_t kept = 0;
-    uint32_t *masks = squeezed->masks;
+    uint32_t *masks = sparse->masks;
     for (size_t row = 0; row < rows; row++) {
         for (size_t first = 0; first < words; first += MASK_BITS) {
             uint32_t mask = 0;
@@ -51,37 +51,37 @@ bool squeezed_init(struct squeezed *squeezed, unsigned char *bytes, size_t rows,
             }
             *masks++ = mask;
         }
-        squeezed->starts[row + 1] = kept * WORD;
+        sparse->starts[row + 1] = kept * WORD;
     }
     return true;
 }
 
-void squeezed_fini(struct squeezed *squeezed)
+void sparse_bytes_fini(struct sparse_bytes *sparse)
 {
-    free(squeezed->masks);
-    free(squeezed->starts);
-    *squeezed = (struct squeezed){0};
+    free(sparse->masks);
+    free(sparse->starts);
+    *sparse = (struct sparse_bytes){0};
 }
 
-void squeezed_read(const struct squeezed *squeezed, size_t row, unsigned char *to)
+void sparse_bytes_read(const struct sparse_bytes *sparse, size_t row, unsigned char *to)
 {
-    const unsigned char *from = squeezed->words + squeezed->starts[row];
-    const uint32_t *masks = squeezed->masks + row * squeezed->masks_a_row;
-    memset(to, 0, squeezed->width);
-    for (size_t i = 0, count = squeezed->masks_a_row; i < count; i++, to += MASK_BITS * WORD)
+    const unsigned char *from = sparse->words + sparse->starts[row];
+    const uint32_t *masks = sparse->masks + row * sparse->masks_a_row;
+    memset(to, 0, sparse->width);
+    for (size_t i = 0, count = sparse->masks_a_row; i < count; i++, to += MASK_BITS * WORD)
         for (uint32_t mask = masks[i]; mask; mask &= mask - 1, from += WORD)
             memcpy(to + (size_t)__builtin_ctz(mask) * WORD, from, WORD);
 }
 
-void squeezed_prefetch_index(const struct squeezed *squeezed, size_t row)
+void sparse_bytes_prefetch_index(const struct sparse_bytes *sparse, size_t row)
 {
-    __builtin_prefetch(squeezed->starts + row);
-    __builtin_prefetch(squeezed->masks + row * squeezed->masks_a_row);
-    __builtin_prefetch(squeezed->masks + (row + 1) * squeezed->masks_a_row - 1);
+    __builtin_prefetch(sparse->starts + row);
+    __builtin_prefetch(sparse->masks + row * sparse->masks_a_row);
+    __builtin_prefetch(sparse->masks + (row + 1) * sparse->masks_a_row - 1);
 }
 
-void squeezed_prefetch(const struct squeezed *squeezed, size_t row)
+void sparse_bytes_prefetch(const struct sparse_bytes *sparse, size_t row)
 {
-    for (size_t at = squeezed->starts[row]; at < squeezed->starts[row + 1]; at += CACHE_LINE_BYTES)
-        __builtin_prefetch(squeezed->words + at);
+    for (size_t at = sparse->starts[row]; at < sparse->starts[row + 1]; at += CACHE_LINE_BYTES)
+        __builtin_prefetch(sparse->words + at);
 }

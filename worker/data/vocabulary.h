@@ -1,27 +1,11 @@
-/* The text in cells: one spelling for what looks the same, and numbered sets of names. */
-#ifndef PSD_DATA_WORDS_H
-#define PSD_DATA_WORDS_H
+/* Numbered sets of names: categories, classes and columns. */
+#ifndef PSD_DATA_VOCABULARY_H
+#define PSD_DATA_VOCABULARY_H
 
 #include <jansson.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
-
-#include "worker/data/csv.h"
-
-/* These return a new string, or NULL when out of memory. Text that is not UTF-8 is taken to be
- * Windows-1252, and NUL bytes are dropped. */
-
-/* The cell in UTF-8. */
-char *word_decode(struct cell cell);
-
-/* Also with accents composed, and without Unicode's spaces at either end. */
-char *word_normalise(struct cell cell);
-
-/* What is left when case, character width, spaces and the marks _ - . do not count. */
-char *word_key(struct cell cell);
-
-struct cell word_cell(const char *text);
 
 /* Names, numbered in order of arrival. Zeroed, it is empty. */
 struct vocabulary {

@@ -1,4 +1,4 @@
-#include "worker/data/squeezed.h"
+#include "worker/data/sparse_bytes.h"
 
 #include <criterion/criterion.h>
 #include <string.h>
@@ -7,7 +7,7 @@ enum { ROWS = 40, WIDTH = 260 };
 
 static unsigned char original[ROWS][WIDTH], bytes[ROWS][WIDTH];
 
-TestSuite(squeezed, .timeout = 60);
+TestSuite(sparse_bytes, .timeout = 60);
 
 /* The first row is full and the second empty. */
 static void fill(int one_in)
@@ -19,26 +19,26 @@ static void fill(int one_in)
     memcpy(bytes, original, sizeof bytes);
 }
 
-Test(squeezed, sparse_rows_shrink_and_read_back_the_same)
+Test(sparse_bytes, sparse_rows_shrink_and_read_back_the_same)
 {
-    struct squeezed squeezed;
+    struct sparse_bytes sparse;
     fill(13);
-    cr_assert(squeezed_init(&squeezed, bytes[0], ROWS, WIDTH));
-    cr_expect_lt(squeezed.starts[ROWS], sizeof bytes / 2);
+    cr_assert(sparse_bytes_init(&sparse, bytes[0], ROWS, WIDTH));
+    cr_expect_lt(sparse.starts[ROWS], sizeof bytes / 2);
     for (int row = 0; row < ROWS; row++) {
         unsigned char read[WIDTH];
-        squeezed_read(&squeezed, (size_t)row, read);
+        sparse_bytes_read(&sparse, (size_t)row, read);
         cr_assert_arr_eq(read, original[row], WIDTH);
     }
-    squeezed_fini(&squeezed);
+    sparse_bytes_fini(&sparse);
 }
 
-Test(squeezed, dense_rows_and_odd_widths_are_left_alone)
+Test(sparse_bytes, dense_rows_and_odd_widths_are_left_alone)
 {
-    struct squeezed squeezed;
+    struct sparse_bytes sparse;
     fill(1);
-    cr_expect_not(squeezed_init(&squeezed, bytes[0], ROWS, WIDTH));
+    cr_expect_not(sparse_bytes_init(&sparse, bytes[0], ROWS, WIDTH));
     fill(13);
-    cr_expect_not(squeezed_init(&squeezed, bytes[0], ROWS, WIDTH - 1));
+    cr_expect_not(sparse_bytes_init(&sparse, bytes[0], ROWS, WIDTH - 1));
     cr_expect_arr_eq(bytes, original, sizeof bytes);
 }

@@ -1,0 +1,32 @@
+/* Rows of bytes without their zeros. Images are often a third to three quarters background, and
+ * every worker holds them all, so this is most of a cluster's memory. A row keeps its non-zero
+ * words of four bytes, and a bit for each word. */
+#ifndef PSD_DATA_SPARSE_BYTES_H
+#define PSD_DATA_SPARSE_BYTES_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define SPARSE_BYTES_WIDTH_MAX 4096
+
+/* Zeroed, it holds nothing. */
+struct sparse_bytes {
+    const unsigned char *words;
+    uint32_t *masks;
+    size_t *starts; /* In bytes: of each row, and the end of the last. */
+    size_t width, masks_a_row;
+};
+
+/* Takes the zeros out of the rows where they lie, if that frees a good part of them. Otherwise it
+ * returns false and changes nothing. */
+bool sparse_bytes_init(struct sparse_bytes *sparse, unsigned char *bytes, size_t rows,
+                       size_t width);
+void sparse_bytes_fini(struct sparse_bytes *sparse);
+
+void sparse_bytes_read(const struct sparse_bytes *sparse, size_t row, unsigned char *to);
+/* Fetching a row's words needs its index, so that is asked for earlier. */
+void sparse_bytes_prefetch_index(const struct sparse_bytes *sparse, size_t row);
+void sparse_bytes_prefetch(const struct sparse_bytes *sparse, size_t row);
+
+#endif
