@@ -3,13 +3,13 @@
 #define PSD_WORKER_COMMANDS_H
 
 #include "common/cli/options.h"
+#include "worker/data/stream.h"
 #include "worker/report.h"
 
 /* Ends the report itself, with any error, and returns the exit status. */
 enum status train_run(const struct config_source *source, int task, struct report *report);
 
-/* `labels` is NULL for a table. */
-enum status eval_run(const char *model_path, const char *features, const char *labels, bool json,
+enum status eval_run(const char *model_path, struct stream_options options, bool json,
                      struct error *err);
 
 enum status predict_run(const char *model_path, const char *data, const struct words *keep,

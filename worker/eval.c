@@ -185,11 +185,11 @@ static enum status evaluate(const struct offline *offline, bool json, struct err
     return status;
 }
 
-enum status eval_run(const char *model_path, const char *features, const char *labels, bool json,
+enum status eval_run(const char *model_path, struct stream_options options, bool json,
                      struct error *err)
 {
     struct offline offline;
-    struct stream_options options = {.features = features, .labels = labels, .labelled = true};
+    options.labelled = true;
     enum status status = offline_init(&offline, model_path, options, err);
     if (status == STATUS_OK)
         status = evaluate(&offline, json, err);

@@ -123,11 +123,14 @@ static void watch_signals(struct report *report)
 
 static enum status run_offline(const struct invocation *call, struct error *err)
 {
+    if (blas_start(1, err) != STATUS_OK)
+        return err->status;
     const struct words *words = &call->options.arguments;
     if (call->command == COMMAND_PREDICT)
         return predict_run(words->items[1], words->items[2], &call->keep, err);
-    const char *labels = words->count > 3 ? words->items[3] : NULL;
-    return eval_run(words->items[1], words->items[2], labels, call->json, err);
+    struct stream_options options = {.features = words->items[2],
+                                     .labels = words->count > 3 ? words->items[3] : NULL};
+    return eval_run(words->items[1], options, call->json, err);
 }
 
 int main(int argc, char **argv)

@@ -5,6 +5,7 @@
 #include "common/client/embed.h"
 #include "worker/blas.h"
 #include "worker/commands.h"
+#include "worker/overstay.h"
 #include "worker/saved_model.h"
 #include "worker/trainer.h"
 #include "worker/weights.h"
@@ -55,8 +56,7 @@ static enum status configure(struct worker *worker, const struct config_source *
                          config->path, missing);
     if (origin)
         log_line(LEVEL_INFO, "the task index comes from %s", origin);
-    blas_set_threads(config->train.threads);
-    return STATUS_OK;
+    return blas_start(config->train.threads, err);
 }
 
 static enum status join(struct worker *worker, struct error *err)
@@ -186,6 +186,7 @@ static enum status take_part(struct worker *worker, struct error *err)
     enum status status = join(worker, err);
     if (status != STATUS_OK)
         return status;
+    overstay_forbid(worker->handle, worker->report);
     status = prepare(worker, err);
     if (status == STATUS_OK)
         status = check(worker, answer_slots(worker), err);

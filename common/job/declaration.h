@@ -25,6 +25,7 @@
 #define METADATA_KEYS_MAX 4096
 #define METADATA_BYTES_MAX (16 << 20)    /* Keys and texts together. */
 #define METADATA_FORMAT_KEY "psd.format" /* Reserved for the model file's version. */
+#define METADATA_HINT_PREFIX "psd.hint." /* Such keys may differ; the job keeps its first. */
 
 struct variable {
     const char *name;

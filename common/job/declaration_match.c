@@ -74,11 +74,16 @@ static bool same_text(const json_t *left, const json_t *right, const char *key)
     return a && b ? strcmp(a, b) == 0 : a == b;
 }
 
-/* The first key of `left` under which `right` has something else, or NULL. */
+static bool is_hint(const char *key)
+{
+    return strncmp(key, METADATA_HINT_PREFIX, strlen(METADATA_HINT_PREFIX)) == 0;
+}
+
+/* The first key of `left`, other than a hint, under which `right` has something else, or NULL. */
 static const char *differing_key(json_t *left, const json_t *right)
 {
     for (void *at = json_object_iter(left); at; at = json_object_iter_next(left, at))
-        if (!same_text(left, right, json_object_iter_key(at)))
+        if (!is_hint(json_object_iter_key(at)) && !same_text(left, right, json_object_iter_key(at)))
             return json_object_iter_key(at);
     return NULL;
 }
