@@ -42,7 +42,10 @@ static double right_flags(const struct outputs *outputs, const float *targets)
 void score_add(struct score *score, struct net *net, const float *parameters,
                const struct schema *schema, const struct net_batch *block)
 {
-    struct outputs outputs = net_forward(net, parameters, block->features, block->rows);
+    /* A last bit can reorder a ranking: equal rows must tie, however they are divided. */
+    struct outputs outputs =
+        score->ranking ? net_forward_uniform(net, parameters, block->features, block->rows)
+                       : net_forward(net, parameters, block->features, block->rows);
     double rows = (double)block->rows, deviation = schema->target_deviation;
     score->loss += net_loss(net, &outputs, block->targets) * rows;
     if (loss_is_regression(schema->loss))

@@ -16,6 +16,7 @@
 #include "worker/nn/activation.h"
 #include "worker/nn/denormals.h"
 #include "worker/nn/random.h"
+#include "worker/nn/uniform.h"
 
 /* A large weight gradient is computed in blocks of units, so that one travels while the next is
  * computed. Each block packs the layer's input again, hence only a few. They decide the bits, so
@@ -130,13 +131,6 @@ void net_seed(const struct net *net, uint64_t seed, float *parameters)
     }
 }
 
-/* A row-major matrix, to be used as it is or transposed. */
-struct operand {
-    const float *values;
-    size_t stride;
-    bool transposed;
-};
-
 static struct operand transpose(struct operand matrix)
 {
     matrix.transposed = !matrix.transposed;
@@ -175,16 +169,23 @@ VECTORISED static void spread_biases(const float *restrict biases, size_t units,
             outputs[unit * rows + row] = biases[unit];
 }
 
+enum rounding { ROUNDING_FASTEST, ROUNDING_UNIFORM };
+
 /* With a seed this is training: slopes are kept, and dropout applies. */
 static struct outputs forward(struct net *net, const float *parameters, const float *features,
-                              size_t rows, const uint64_t *seed)
+                              size_t rows, const uint64_t *seed, enum rounding rounding)
 {
     for (size_t i = 0; i < net->layer_count; i++) {
         const struct net_layer *layer = &net->layers[i];
         size_t count = layer->units * rows;
         spread_biases(parameters + layer->biases, layer->units, rows, layer->outputs);
-        multiply(layer_weights(layer, parameters), layer_input(net, i, features, rows),
-                 layer->units, layer->inputs, rows, 1, layer->outputs);
+        struct operand weights = layer_weights(layer, parameters);
+        struct operand input = layer_input(net, i, features, rows);
+        if (rounding == ROUNDING_UNIFORM)
+            uniform_multiply(weights.values, input, layer->units, layer->inputs, rows,
+                             layer->outputs);
+        else
+            multiply(weights, input, layer->units, layer->inputs, rows, 1, layer->outputs);
         activation_apply(layer->activation, layer->outputs, seed ? layer->slopes : NULL, count);
         if (seed && layer->dropout > 0)
             random_dropout(layer->outputs, layer->slopes, count, layer->dropout, *seed, i);
@@ -192,13 +193,25 @@ static struct outputs forward(struct net *net, const float *parameters, const fl
     return (struct outputs){net->layers[net->layer_count - 1].outputs, net->outputs, rows};
 }
 
+static struct outputs evaluate(struct net *net, const float *parameters, const float *features,
+                               size_t rows, enum rounding rounding)
+{
+    uint64_t mode = denormals_flush();
+    struct outputs outputs = forward(net, parameters, features, rows, NULL, rounding);
+    denormals_restore(mode);
+    return outputs;
+}
+
 struct outputs net_forward(struct net *net, const float *parameters, const float *features,
                            size_t rows)
 {
-    uint64_t mode = denormals_flush();
-    struct outputs outputs = forward(net, parameters, features, rows, NULL);
-    denormals_restore(mode);
-    return outputs;
+    return evaluate(net, parameters, features, rows, ROUNDING_FASTEST);
+}
+
+struct outputs net_forward_uniform(struct net *net, const float *parameters, const float *features,
+                                   size_t rows)
+{
+    return evaluate(net, parameters, features, rows, ROUNDING_UNIFORM);
 }
 
 double net_loss(struct net *net, const struct outputs *outputs, const float *targets)
@@ -296,7 +309,8 @@ double net_gradient(struct net *net, const float *parameters, const struct net_b
 {
     uint64_t mode = denormals_flush();
     size_t rows = batch->rows;
-    struct outputs outputs = forward(net, parameters, batch->features, rows, &seed);
+    struct outputs outputs =
+        forward(net, parameters, batch->features, rows, &seed, ROUNDING_FASTEST);
     size_t last = net->layer_count - 1;
     struct answers answers = {batch->targets, batch->weights};
     double loss = loss_compute(net->loss, &outputs, &answers, net->deltas[last % 2], net->scratch);

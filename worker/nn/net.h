@@ -62,6 +62,10 @@ void net_seed(const struct net *net, uint64_t seed, float *parameters);
 struct outputs net_forward(struct net *net, const float *parameters, const float *features,
                            size_t rows);
 
+/* The same, more slowly, but a row's outputs do not depend on where in which batch it lies. */
+struct outputs net_forward_uniform(struct net *net, const float *parameters, const float *features,
+                                   size_t rows);
+
 /* The mean loss, unweighted, of what net_forward returned. */
 double net_loss(struct net *net, const struct outputs *outputs, const float *targets);
 

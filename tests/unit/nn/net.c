@@ -198,6 +198,18 @@ static const struct layer_config wide_layers[] = {{600, ACTIVATION_GELU, 0},
                                                   {7, ACTIVATION_LINEAR, 0}};
 static const struct net_shape wide = {1000, wide_layers, 2, LOSS_CROSS_ENTROPY};
 
+Test(net, uniform_outputs_differ_from_the_fastest_only_in_rounding)
+{
+    const size_t rows = 37;
+    struct problem p = problem_new(&wide, rows), q = problem_new(&wide, rows);
+    struct outputs fastest = net_forward(p.net, p.parameters, p.features, rows);
+    struct outputs uniform = net_forward_uniform(q.net, q.parameters, q.features, rows);
+    for (size_t i = 0; i < rows * fastest.units; i++)
+        cr_assert_float_eq(uniform.values[i], fastest.values[i], 2e-6);
+    problem_free(&p);
+    problem_free(&q);
+}
+
 Test(net, gradient_computed_in_blocks_matches_finite_differences)
 {
     expect_finite_differences(&wide, 5, 19997);

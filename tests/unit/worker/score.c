@@ -1,6 +1,7 @@
 #include <criterion/criterion.h>
 #include <math.h>
 
+#include "common/base/util.h"
 #include "worker/score.h"
 
 TestSuite(score, .timeout = 30);
@@ -55,4 +56,32 @@ Test(score, squared_error_is_the_metric_of_every_regression)
     cr_expect_eq(huber.loss, 1);
     cr_expect_eq(mae.metric, 250);
     cr_expect_eq(huber.metric, 250);
+}
+
+Test(score, equal_rows_tie_wherever_they_lie_in_a_block_of_any_size)
+{
+    enum { INPUTS = 20 };
+    static float features[SCORE_BLOCK_ROWS * INPUTS], targets[SCORE_BLOCK_ROWS], parameters[2000];
+    for (size_t i = 0; i < COUNT_OF(features); i++)
+        features[i] = sinf((float)(i % INPUTS));
+    for (size_t row = 0; row < SCORE_BLOCK_ROWS; row++)
+        targets[row] = row % 3 == 0;
+    struct layer_config layers[] = {{64, ACTIVATION_TANH, 0}, {2, ACTIVATION_LINEAR, 0}};
+    struct schema schema = {.loss = LOSS_CROSS_ENTROPY, .input_width = INPUTS, .class_count = 2};
+    struct net *net;
+    struct error err;
+    cr_assert_eq(
+        net_new(&(struct net_shape){INPUTS, layers, 2, schema.loss}, SCORE_BLOCK_ROWS, &net, &err),
+        STATUS_OK);
+    for (uint64_t seed = 0; seed < 5; seed++) {
+        net_seed(net, seed, parameters);
+        struct score score = {.ranking = ranking_new(INT32_MAX)};
+        for (size_t rows = SCORE_BLOCK_ROWS; rows > 0; rows = rows * 4 / 5)
+            score_add(&score, net, parameters, &schema,
+                      &(struct net_batch){features, targets, rows, NULL});
+        cr_expect_eq(ranking_auc(score.ranking), 0.5);
+        cr_expect(!score.varied);
+        ranking_free(score.ranking);
+    }
+    net_free(net);
 }

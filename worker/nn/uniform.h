@@ -1,0 +1,20 @@
+/* A layer's product in which every row is rounded alike. BLAS is faster, but its last bit depends
+ * on a row's place in the batch. */
+#ifndef PSD_NN_UNIFORM_H
+#define PSD_NN_UNIFORM_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+/* A row-major matrix, to be used as it is or transposed. */
+struct operand {
+    const float *values;
+    size_t stride;
+    bool transposed;
+};
+
+/* outputs[units, rows] += weights[units, inputs] input[inputs, rows] */
+void uniform_multiply(const float *weights, struct operand input, size_t units, size_t inputs,
+                      size_t rows, float *outputs);
+
+#endif
