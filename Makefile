@@ -43,6 +43,7 @@ COMMON := $(BUILD)/obj/common.a
 DAEMON := $(BUILD)/obj/daemon.a
 WORKER := $(BUILD)/obj/worker.a
 CTL := $(BUILD)/obj/ctl.a
+LAUNCH := $(BUILD)/obj/launch.a
 
 .PHONY: all clean demo
 .DELETE_ON_ERROR:
@@ -56,6 +57,7 @@ $(COMMON): $(call objects,common/*/*.c)
 $(DAEMON): $(call objects,daemon/*.c daemon/host/*.c $(CORE_SOURCES))
 $(WORKER): $(call objects,worker/*.c worker/nn/*.c worker/data/*.c)
 $(CTL): $(call objects,daemon/ctl/*.c)
+$(LAUNCH): $(call objects,daemon/launch/*.c)
 $(BUILD)/obj/%.a:
 	@mkdir -p $(@D) && rm -f $@
 	$(AR) rcs $@ $^
@@ -69,15 +71,14 @@ $(BUILD)/psd-worker: $(BUILD)/obj/worker/main.o $(WORKER) $(COMMON)
 $(BUILD)/psctl: $(BUILD)/obj/daemon/ctl/main.o $(CTL) $(COMMON)
 	$(LINK) $^ $(COMMON_LIBS) -o $@
 
+$(BUILD)/psd-launch: $(BUILD)/obj/daemon/launch/main.o $(LAUNCH) $(COMMON)
+	$(LINK) $^ $(DAEMON_LIBS) $(COMMON_LIBS) -o $@
+
 $(BUILD)/$(SONAME): $(call objects,common/client/*.c) $(COMMON)
 	$(LINK) -shared -Wl,-soname,$(SONAME) $^ $(COMMON_LIBS) -o $@
 
 $(BUILD)/libpsd.so: $(BUILD)/$(SONAME)
 	ln -sf $(SONAME) $@
-
-$(BUILD)/psd-launch: scripts/psd-launch common/base/version.h
-	@mkdir -p $(@D)
-	sed 's/@VERSION@/$(VERSION)/' $< >$@ && chmod +x $@
 
 # Flags come from pkg-config when make starts, so whatever installs packages runs make afresh.
 REMAKE = $(MAKE) --no-print-directory $(if $(findstring -j,$(MAKEFLAGS)),,-j$(shell nproc))

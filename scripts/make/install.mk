@@ -19,6 +19,8 @@ USER_PROGRAMS := psd-worker psctl psd-launch
 SERVICES := psd.service psd@.service psd-worker@.service
 MAN_PAGES := $(notdir $(wildcard man/*.[1-8]))
 EXAMPLES := $(filter-out %/__pycache__,$(wildcard config/*.yaml config/tiny.csv config/examples/*))
+EXAMPLES += scripts/start-cluster
+SCRIPT_PATTERNS := %.sh %.sbatch scripts/%
 FILL_IN = sed $(foreach name,PREFIX BINDIR SBINDIR LIBDIR INCLUDEDIR VERSION, \
     -e 's|@$(name)@|$($(name))|g')
 # $(call put,PATH) installs its standard input.
@@ -45,8 +47,8 @@ install: all
 	done
 	install -D -m 644 -t "$(DESTDIR)$(UNITDIR)" config/systemd/psd.socket
 	install -D -m 644 config/systemd/sysusers.conf "$(DESTDIR)$(SYSUSERSDIR)/psd-cluster.conf"
-	install -D -m 644 -t "$(DESTDIR)$(EXAMPLEDIR)" $(filter-out %.sh %.sbatch,$(EXAMPLES))
-	install -t "$(DESTDIR)$(EXAMPLEDIR)" $(filter %.sh %.sbatch,$(EXAMPLES))
+	install -D -m 644 -t "$(DESTDIR)$(EXAMPLEDIR)" $(filter-out $(SCRIPT_PATTERNS),$(EXAMPLES))
+	install -t "$(DESTDIR)$(EXAMPLEDIR)" $(filter $(SCRIPT_PATTERNS),$(EXAMPLES))
 	@for program in $(USER_PROGRAMS); do \
 	    $(call put,$(COMPLETIONDIR)/$$program) <scripts/packaging/completion.bash || exit; \
 	done

@@ -34,6 +34,7 @@ class Launcher:
 
     def __init__(self, folder):
         self.folder = folder
+        self.restarts = False  # Whether the test provokes any.
         self.env = {
             "PATH": os.environ["PATH"],
             "TMPDIR": str(folder / "tmp"),
@@ -46,16 +47,18 @@ class Launcher:
         tiny = (ROOT / "config/tiny.yaml").read_text()
         (folder / "tiny.yaml").write_text(tiny.replace("address_dir: run", ""))
 
-    def start(self, *arguments, file="tiny.yaml", stderr=subprocess.PIPE):
-        # A test run in the background, or under nohup, ignores signals that bash then cannot trap.
+    def start(self, *arguments, file="tiny.yaml", stdout=subprocess.PIPE, stderr=subprocess.PIPE,
+              prefix=()):
+        # A test run in the background or under nohup ignores signals, and so would the launcher.
         return subprocess.Popen(
-            ["env", "--default-signal", BUILD / "psd-launch", "-c", file, *arguments],
-            cwd=self.folder, env=self.env, stdout=subprocess.PIPE, stderr=stderr, text=True,
+            ["env", "--default-signal", *prefix, BUILD / "psd-launch", "-c", file, *arguments],
+            cwd=self.folder, env=self.env, stdout=stdout, stderr=stderr, text=True,
             errors="replace", start_new_session=True)
 
     def finish(self, process, status):
         out, err = process.communicate(timeout=DEADLINE_SECONDS)
         assert process.returncode == status, err
+        assert self.restarts or "restarting it" not in (err or ""), err
         wait_until(lambda: not self.processes())
         assert not list((self.folder / "tmp").iterdir())
         return out, err
@@ -180,6 +183,7 @@ def test_workers_that_never_train_fail_the_job(launcher):
 
 
 def test_restarts_are_bounded(launcher):
+    launcher.restarts = True
     script = "echo >>starts; kill -9 $$"
     result = launcher.result("--set", "cluster.worker=1", "--", "sh", "-c", script, status=1)
     assert result["error"] == "worker 0 was ended by SIGKILL"
@@ -199,6 +203,7 @@ def test_a_worker_that_the_first_step_waits_for_fails_the_job(launcher):
 
 @pytest.mark.parametrize("program", ["psd", "psd-worker"])
 def test_a_killed_process_is_restarted_and_training_goes_on(launcher, program):
+    launcher.restarts = True
     process = launcher.start_training(*STORED, "--set", "sync.on_worker_loss=wait")
     step = launcher.step()
     launcher.kill_one(program)
@@ -290,3 +295,101 @@ def test_under_slurm_each_process_is_a_step_and_the_key_is_fresh(launcher):
     steps = (launcher.folder / "steps").read_text()
     assert (steps.count("--nodelist=one"), steps.count("--nodelist=two")) == (3, 2)
     assert "psd-launch.key" in (launcher.folder / "run/job.yaml").read_text()
+
+
+@pytest.mark.parametrize("program", ["psd", "psd-worker"])
+def test_progress_wins_restarts_back(launcher, program):
+    launcher.restarts = True
+    process = launcher.start_training(*STORED, "--set", "cluster.worker=1",
+                                      "--set", "state.every_steps=200")
+    for _ in range(7):
+        step = launcher.step()
+        launcher.kill_one(program)
+        wait_until(lambda: launcher.step() > step + 1000)
+    process.terminate()
+    assert launcher.finish(process, 128 + signal.SIGTERM)[1].count("restarting it") == 7
+
+
+def test_a_crash_that_a_restart_hid_is_mentioned_at_the_end(launcher):
+    launcher.restarts = True
+    script = f'ulimit -c 0; mkdir once && kill -SEGV $$; exec "{BUILD}/psd-worker" train'
+    err = launcher.run("--set", "cluster.worker=1", "--", "sh", "-c", script)[1]
+    assert err.endswith("psd-launch: warning: worker 0 crashed once, with SIGSEGV\n")
+
+
+def test_fresh_is_advised_where_psd_advises_a_reset(launcher):
+    assert "--fresh" not in launcher.run(*STORED)[1]
+    assert "--fresh" in launcher.run(*STORED)[1].splitlines()[-1]
+    assert "--fresh" in launcher.run(*STORED, "--set", "train.seed=2", status=4)[1].splitlines()[-1]
+
+
+@pytest.mark.parametrize("redirection", [">/dev/full", ">&-"])
+def test_json_that_cannot_be_written_is_a_failure(launcher, redirection):
+    process = launcher.start("--json", prefix=["sh", "-c", f'exec "$@" {redirection}', "sh"])
+    assert "cannot write the result" in launcher.finish(process, 1)[1]
+
+
+def test_closed_standard_descriptors_do_no_harm(launcher):
+    process = launcher.start("--json", prefix=["sh", "-c", 'exec "$@" <&- 2>&-', "sh"])
+    assert json.loads(launcher.finish(process, 0)[0])["state"] == "finished"
+
+
+def test_a_hanging_disk_ends_the_launch_by_a_deadline(launcher):
+    """A FIFO that nobody reads hangs whoever opens it: in the setup, and in mid-job."""
+    launches = []
+    for name in [".psd-launch.lock", "worker-1.log"]:
+        run_dir = launcher.folder / f"hangs-at-{name}"
+        run_dir.mkdir()
+        os.mkfifo(run_dir / name)
+        launches.append(launcher.start("--run-dir", run_dir, "--json", *ENDLESS,
+                                       "--set", "cluster.worker=2", "--set", "timeouts.connect=5"))
+    for process in launches:
+        process.wait(DEADLINE_SECONDS)
+    for process in launches:
+        assert "has not answered for 5 s" in json.loads(launcher.finish(process, 3)[0])["error"]
+
+
+def test_a_signal_that_was_ignored_stays_ignored(launcher):
+    script = f"kill -HUP $PPID $$; {DONE}"
+    process = launcher.start("--", "sh", "-c", script, file="counter.yaml", prefix=["nohup"])
+    launcher.finish(process, 0)
+
+
+def test_a_flood_of_output_arrives_whole_and_in_order(launcher):
+    script = f"seq 300000; printf last; {DONE} >&2"
+    out, _ = launcher.run("--run-dir", "run", "--", "sh", "-c", script, file="counter.yaml")
+    for label in ["worker 0: ", "worker 1: "]:
+        lines = [line[len(label):] for line in out.splitlines() if line.startswith(label)]
+        assert lines == [*map(str, range(1, 300001)), "last"]
+    assert "299999\n300000\n" in (launcher.folder / "run/worker-1.log").read_text()
+
+
+def test_a_reader_that_has_stalled_does_not_hold_up_a_signal(launcher):
+    reader, writer = os.pipe()
+    process = launcher.start("--", "yes", file="counter.yaml", stdout=writer)
+    wait_until(lambda: not select.select([], [writer], [], 0)[1])
+    process.terminate()
+    launcher.finish(process, 128 + signal.SIGTERM)
+    os.close(reader)
+    os.close(writer)
+
+
+def test_the_job_shares_the_launchers_session_and_gets_its_limits(launcher):
+    script = f"ulimit -Sn; cut -d' ' -f6 /proc/$$/stat; {DONE} >&2"
+    process = launcher.start("--set", "cluster.worker=1", "--", "sh", "-c", script,
+                             file="counter.yaml", prefix=["prlimit", "--nofile=200:"])
+    assert launcher.finish(process, 0)[0] == f"worker 0: 200\nworker 0: {process.pid}\n"
+
+
+@pytest.mark.parametrize("change, status", [(("", ""), 0), (("epochs:", "epoch:"), 2),
+                                            (("tiny.safetensors", "/dev/null/model"), 2)])
+def test_the_script_that_starts_a_cluster_by_hand(launcher, change, status):
+    job = launcher.folder / "tiny.yaml"
+    job.write_text(job.read_text().replace("[localhost:0]", "[localhost:0, localhost:0]")
+                   .replace(*change))
+    launcher.env["PATH"] = f"{BUILD}:{launcher.env['PATH']}"
+    process = subprocess.Popen([ROOT / "scripts/start-cluster", job, "by hand"], env=launcher.env,
+                               cwd=launcher.folder, stderr=subprocess.PIPE, text=True)
+    err = launcher.finish(process, status)[1]
+    assert (launcher.folder / "by hand/tiny.safetensors").exists() == (status == 0)
+    assert status or "psd 1: joined the lead" in err
