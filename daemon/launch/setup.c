@@ -206,6 +206,7 @@ void setup_export(const struct setup *setup)
     unsetenv("TF_CONFIG");
     unsetenv("PSD_TASK");
     setenv("PSD_CONFIG", setup->job_file, true);
+    setenv("PWD", setup->current_dir, true); /* As a shell would, since it may be stale. */
     if (setup->request.worker) {
         char threads[16];
         snprintf(threads, sizeof threads, "%d", setup->config->train.threads);
