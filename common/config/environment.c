@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/base/text.h"
 #include "common/base/util.h"
 #include "common/config/reader.h"
 #include "common/config/scalar.h"
@@ -16,6 +17,13 @@ const char *environment_get(const char *name)
     return value && *value ? value : NULL;
 }
 
+/* Kubeflow's jobs with dynamic workers get a "sparseCluster", which leaves out other workers. */
+static const json_t *tf_cluster(const json_t *tf)
+{
+    const json_t *whole = json_object_get(tf, "cluster");
+    return whole ? whole : json_object_get(tf, "sparseCluster");
+}
+
 /* Leaves *out NULL if the variable is not set. */
 static enum status tf_load(json_t **out, struct error *err)
 {
@@ -25,20 +33,26 @@ static enum status tf_load(json_t **out, struct error *err)
     if (text && !*out)
         return origin_error(tf_origin, err, "%s at character %d; expected JSON", problem.text,
                             problem.position);
-    const json_t *cluster = json_object_get(*out, "cluster");
+    const json_t *cluster = tf_cluster(*out);
     if (text && (!json_is_object(*out) || (cluster && !json_is_object(cluster))))
         return origin_error(tf_origin, err, "expected {\"cluster\": {...}, \"task\": {...}}");
     return STATUS_OK;
 }
 
-static const json_t *tf_role(const json_t *tf, const char *role)
+static json_t *tf_role(const json_t *tf, const char *role)
 {
-    return json_object_get(json_object_get(tf, "cluster"), role);
+    return json_object_get(tf_cluster(tf), role);
 }
 
 static size_t tf_chiefs(const json_t *tf)
 {
     return json_array_size(tf_role(tf, "chief")) + json_array_size(tf_role(tf, "master"));
+}
+
+static struct node *tf_text(struct document *document, const char *text)
+{
+    struct node *node = document_node(document, NODE_TEXT, tf_origin);
+    return node && (node->text = document_copy(document, text, strlen(text))) ? node : NULL;
 }
 
 /* Makes the addresses of `roles`, one after another, the list at `path`, if there are any. */
@@ -55,8 +69,8 @@ static enum status tf_replace(struct document *document, const json_t *tf, const
             const char *text = json_string_value(json_array_get(addresses, i));
             if (!(is_valid = text && list->count < DOCUMENT_MEMBERS_MAX))
                 break;
-            struct node *item = document_node(document, NODE_TEXT, tf_origin);
-            if (!item || !(item->text = document_copy(document, text, strlen(text))))
+            struct node *item = tf_text(document, text);
+            if (!item)
                 return error_no_memory(err);
             node_append(list, item);
         }
@@ -65,21 +79,6 @@ static enum status tf_replace(struct document *document, const json_t *tf, const
                                 *roles, DOCUMENT_MEMBERS_MAX);
     }
     return list->count ? document_set(document, path, list, err) : STATUS_OK;
-}
-
-enum status environment_apply(struct document *document, struct error *err)
-{
-    static const char *const shards[] = {"ps", NULL};
-    static const char *const workers[] = {"chief", "master", "worker", NULL};
-
-    json_t *tf;
-    enum status status = tf_load(&tf, err);
-    if (status == STATUS_OK)
-        status = tf_replace(document, tf, shards, "cluster.ps", err);
-    if (status == STATUS_OK)
-        status = tf_replace(document, tf, workers, "cluster.worker", err);
-    json_decref(tf);
-    return status;
 }
 
 static enum status parse_index(const char *name, const char *text, int *out, struct error *err)
@@ -125,23 +124,86 @@ static enum status tf_task(const json_t *tf, enum role role, int *task, struct e
     return status;
 }
 
+/* A shard that is told only some addresses takes the others, and their number, from the file. An
+ * index that the file lacks is passed over, as --ps may yet supply it. */
+static enum status tf_place_shard(struct document *document, int index, const json_t *address,
+                                  struct error *err)
+{
+    if (!json_is_string(address))
+        return origin_error(tf_origin, err, "cluster.ps must list \"HOST:PORT\"");
+    const struct node *known = node_find(document->root, "cluster.ps");
+    char path[KEY_PATH_MAX] = "cluster.ps";
+    if (known && known->kind == NODE_LIST && (size_t)index < known->count)
+        text_append(path, sizeof path, ".%d", index);
+    else if (index > 0 || (known && strchr(known->text, ',')))
+        return STATUS_OK;
+    struct node *item = tf_text(document, json_string_value(address));
+    return item ? document_set(document, path, item, err) : error_no_memory(err);
+}
+
+static enum status tf_apply_shards(struct document *document, const json_t *tf, struct error *err)
+{
+    json_t *shards = tf_role(tf, "ps"), *address;
+    int index = TASK_UNSET;
+    /* In a sparse cluster, a shard's list holds only its own address. */
+    if (!json_object_get(tf, "cluster") && json_array_size(shards) == 1 &&
+        tf_task(tf, ROLE_SHARD, &index, err) == STATUS_OK && index >= 0)
+        return tf_place_shard(document, index, json_array_get(shards, 0), err);
+    if (!json_is_object(shards))
+        return tf_replace(document, tf, (const char *[]){"ps", NULL}, "cluster.ps", err);
+
+    const char *key;
+    enum status status = STATUS_OK;
+    json_object_foreach(shards, key, address)
+    {
+        if ((status = parse_index("TF_CONFIG: a key of cluster.ps", key, &index, err)) !=
+                STATUS_OK ||
+            (status = tf_place_shard(document, index, address, err)) != STATUS_OK)
+            break;
+    }
+    return status;
+}
+
+enum status environment_apply(struct document *document, struct error *err)
+{
+    static const char *const workers[] = {"chief", "master", "worker", NULL};
+
+    json_t *tf;
+    enum status status = tf_load(&tf, err);
+    if (status == STATUS_OK)
+        status = tf_apply_shards(document, tf, err);
+    /* A map from index to address does not say how many workers there are, so the file does. */
+    if (status == STATUS_OK && !json_is_object(tf_role(tf, "worker")))
+        status = tf_replace(document, tf, workers, "cluster.worker", err);
+    json_decref(tf);
+    return status;
+}
+
 /* Leaves *task alone if no launcher gives a rank. */
 static enum status rank_task(const struct config *config, enum role role, int *task,
                              const char **origin, struct error *err)
 {
     static const struct {
         const char *rank, *size;
+        /* Often set for other ends, as when each pod of a sweep runs a cluster of its own. It is
+         * passed over where there is only one task to be. */
+        bool is_weak;
     } launchers[] = {
-        {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
-        {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS"},
+        {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", false},
+        {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS", false},
+        {"RANK", "WORLD_SIZE", true},   /* torchrun */
+        {"PMI_RANK", "PMI_SIZE", true}, /* MPICH */
+        {"PMIX_RANK", NULL, true},
+        {"JOB_COMPLETION_INDEX", NULL, true}, /* Kubernetes */
     };
     int shards = config->cluster.shards;
+    bool is_alone = (role == ROLE_SHARD ? shards : config->cluster.workers) == 1;
 
     for (size_t i = 0; i < COUNT_OF(launchers); i++) {
         const char *rank = environment_get(launchers[i].rank);
-        const char *size_text = environment_get(launchers[i].size);
+        const char *size_text = launchers[i].size ? environment_get(launchers[i].size) : NULL;
         /* sbatch gives the batch script itself rank 0, but no step and so no size. */
-        if (!rank || (!size_text && strcmp(rank, "0") == 0))
+        if (!rank || (launchers[i].is_weak ? is_alone : !size_text && strcmp(rank, "0") == 0))
             continue;
         *origin = launchers[i].rank;
         enum status status = parse_index(*origin, rank, task, err);

@@ -16,7 +16,8 @@ from bench import procfs
 from bench.case import Failed
 
 DEADLINE_SECONDS = 120
-FOREIGN_VARIABLES = ("PSD_", "TF_CONFIG", "SLURM_", "OMPI_", "STATE_DIRECTORY")
+FOREIGN_VARIABLES = ("PSD_", "TF_CONFIG", "SLURM_", "OMPI_", "PMI", "RANK", "JOB_COMPLETION_INDEX",
+                     "STATE_DIRECTORY")
 
 Command = Sequence[str | Path | int]
 

@@ -47,7 +47,8 @@ def test_malformed_tf_config(make_job):
         assert "TF_CONFIG" in start(None, env={"TF_CONFIG": "{cluster"}).error(2)
 
 
-@pytest.mark.parametrize("variable", ["PSD_TASK", "OMPI_COMM_WORLD_RANK", "SLURM_PROCID"])
+@pytest.mark.parametrize("variable", ["PSD_TASK", "OMPI_COMM_WORLD_RANK", "SLURM_PROCID", "RANK",
+                                      "PMI_RANK", "PMIX_RANK", "JOB_COMPLETION_INDEX"])
 def test_a_variable_gives_the_task(make_job, variable):
     job = make_job(training(shards=2))
     shards, workers = ([start(None, env={variable: str(rank)}) for rank in (0, 1)]
@@ -57,7 +58,8 @@ def test_a_variable_gives_the_task(make_job, variable):
 
 
 @pytest.mark.parametrize("rank, size", [("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
-                                        ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS")])
+                                        ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
+                                        ("PMI_RANK", "PMI_SIZE")])
 def test_in_one_launch_the_workers_ranks_follow_the_shards(make_job, rank, size):
     job = make_job(training(shards=2))
     processes = [start(None, env={rank: str(index), size: "4"})

@@ -21,6 +21,15 @@ static int task_of(enum role role, int given)
 Test(task, each_source_outranks_those_below_it)
 {
     cr_expect_eq(task_of(ROLE_WORKER, TASK_UNSET), 0);
+    setenv("JOB_COMPLETION_INDEX", "1", 1);
+    cr_expect_eq(task_of(ROLE_WORKER, TASK_UNSET), 1);
+    setenv("PMIX_RANK", "0", 1);
+    cr_expect_eq(task_of(ROLE_WORKER, TASK_UNSET), 0);
+    setenv("PMI_RANK", "2", 1);
+    cr_expect_eq(task_of(ROLE_WORKER, TASK_UNSET), 2);
+    setenv("RANK", "1", 1);
+    setenv("SLURM_PROCID", "0", 1); /* As in a batch script. */
+    cr_expect_eq(task_of(ROLE_WORKER, TASK_UNSET), 1);
     setenv("SLURM_PROCID", "3", 1);
     cr_expect_eq(task_of(ROLE_WORKER, TASK_UNSET), 3);
     setenv("OMPI_COMM_WORLD_RANK", "2", 1);
@@ -73,4 +82,37 @@ Test(task, tf_config_replaces_the_cluster_but_yields_to_flags)
     expect_refusal(CLUSTER, PLAIN, "expected JSON");
     setenv("TF_CONFIG", "{\"cluster\": {\"ps\": [1]}}", 1);
     expect_refusal(CLUSTER, PLAIN, "TF_CONFIG: cluster.ps must list");
+}
+
+Test(task, a_pod_of_a_sweep_keeps_its_lone_shard)
+{
+    setenv("JOB_COMPLETION_INDEX", "7", 1);
+    cr_expect_eq(task_of(ROLE_SHARD, TASK_UNSET), 0);
+    cr_expect_eq(task_of(ROLE_WORKER, TASK_UNSET), FAILED(STATUS_REFUSED));
+}
+
+Test(task, a_sparse_cluster_takes_what_it_lacks_from_the_file)
+{
+    static const char two_shards[] = "cluster: {ps: [a:1, b:2], worker: 4}\n";
+
+    setenv("TF_CONFIG",
+           "{\"sparseCluster\": {\"ps\": [\"p:7\", \"p:8\"], \"worker\": {\"2\": \"w:1\"}},"
+           " \"task\": {\"type\": \"worker\", \"index\": 2}}",
+           1);
+    const struct config *config = load(CLUSTER, PLAIN);
+    cr_expect(config->cluster.shards == 2 && config->cluster.workers == 4);
+    cr_expect_eq(task_of(ROLE_WORKER, TASK_UNSET), 2);
+
+    static const char *const second_shard[] = {
+        "{\"sparseCluster\": {\"ps\": [\"p:8\"]}, \"task\": {\"type\": \"ps\", \"index\": 1}}",
+        "{\"cluster\": {\"ps\": {\"1\": \"p:8\"}}, \"task\": {\"type\": \"ps\", \"index\": 1}}",
+    };
+    for (int i = 0; i < 2; i++) {
+        setenv("TF_CONFIG", second_shard[i], 1);
+        config = load(two_shards, PLAIN);
+        cr_expect(config->cluster.ps[0].port == 1 && config->cluster.ps[1].port == 8);
+        cr_expect_eq(task_of(ROLE_SHARD, TASK_UNSET), FAILED(STATUS_REFUSED)); /* One shard. */
+    }
+    setenv("TF_CONFIG", "{\"cluster\": {\"ps\": {\"first\": \"p:8\"}}}", 1);
+    expect_refusal(CLUSTER, PLAIN, "a key of cluster.ps is \"first\"");
 }
