@@ -94,6 +94,11 @@ struct node *node_member(const struct node *map, const char *key)
     return member_named(map, key, strlen(key));
 }
 
+const char *node_whole_text(const struct node *node)
+{
+    return node->uncut ? node->uncut : node->text;
+}
+
 bool node_is_set(const struct node *node)
 {
     if (!node || node->kind != NODE_MAP)

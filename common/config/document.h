@@ -21,9 +21,10 @@ struct origin {
 struct node {
     enum node_kind kind;
     struct origin origin;
-    const char *key;  /* In a map. */
-    const char *text; /* Empty unless NODE_TEXT. */
-    bool is_blank;    /* A null that is not spelt out. */
+    const char *key;   /* In a map. */
+    const char *text;  /* Empty unless NODE_TEXT. */
+    const char *uncut; /* Or NULL. See node_whole_text. */
+    bool is_blank;     /* A null that is not spelt out. */
     struct node *first, *last, *next;
     size_t count;
 };
@@ -54,6 +55,10 @@ void node_remove(struct node *parent, const struct node *child);
 
 /* A map's member, even a null one, or NULL. `map` may be NULL or of another kind. */
 struct node *node_member(const struct node *map, const char *key);
+
+/* The text of a path or a name. On the command line, where nobody writes comments after those,
+ * " #" and what follows are part of it. */
+const char *node_whole_text(const struct node *node);
 
 /* False for NULL, a null, and a map with nothing set in it. */
 bool node_is_set(const struct node *node);

@@ -1,5 +1,6 @@
 /* Builds a document from libyaml's events. Its own loader is not used, as that accepts duplicate
  * keys, unbounded nesting and cycles of aliases. */
+#include <ctype.h>
 #include <string.h>
 #include <yaml.h>
 
@@ -87,6 +88,41 @@ static enum status parse_scalar(struct parser *parser, struct node *node, bool i
     return node->text ? STATUS_OK : error_no_memory(parser->err);
 }
 
+/* If a flag's whole value is plain text and then a comment, notes it as it was written. */
+static enum status keep_uncut(struct parser *parser, struct node *node)
+{
+    const char *start = parser->bytes, *end = start + parser->size;
+    while (start < end && isblank((unsigned char)*start))
+        start++;
+    while (start < end && isblank((unsigned char)end[-1]))
+        end--;
+    size_t length = strlen(node->text), size = (size_t)(end - start);
+    if (length == 0 || length >= size || memcmp(start, node->text, length) != 0 ||
+        !isblank((unsigned char)start[length]) || !memchr(start + length, '#', size - length))
+        return STATUS_OK;
+    node->uncut = document_copy(parser->document, start, size);
+    return node->uncut ? STATUS_OK : error_no_memory(parser->err);
+}
+
+static const yaml_char_t *tag_of(const yaml_event_t *event)
+{
+    return event->type == YAML_SCALAR_EVENT           ? event->data.scalar.tag
+           : event->type == YAML_SEQUENCE_START_EVENT ? event->data.sequence_start.tag
+           : event->type == YAML_MAPPING_START_EVENT  ? event->data.mapping_start.tag
+                                                      : NULL;
+}
+
+static enum status refuse_tag(const struct parser *parser, struct origin origin, const char *tag)
+{
+    static const char standard[] = "tag:yaml.org,2002:"; /* What libyaml makes of "!!". */
+
+    bool is_standard = strncmp(tag, standard, strlen(standard)) == 0;
+    return origin_error(origin, parser->err,
+                        "tags such as %s%.80s are not supported; write the value out, in quotes if "
+                        "it is text",
+                        is_standard ? "!!" : "", tag + (is_standard ? strlen(standard) : 0));
+}
+
 static enum status parse_node(struct parser *parser, int depth, bool is_key, struct node **out);
 
 static enum status parse_member(struct parser *parser, int depth, struct node *map)
@@ -140,6 +176,8 @@ static enum status parse_node(struct parser *parser, int depth, bool is_key, str
     struct node *node = *out = document_node(parser->document, NODE_NULL, origin);
     if (!node)
         return error_no_memory(parser->err);
+    if (tag_of(&parser->event))
+        return refuse_tag(parser, origin, (const char *)tag_of(&parser->event));
     if (parser->event.type == YAML_SCALAR_EVENT)
         return parse_scalar(parser, node, is_key);
     if (parser->event.type == YAML_ALIAS_EVENT)
@@ -186,6 +224,8 @@ enum status document_parse(struct document *document, const char *bytes, size_t 
         yaml_parser_set_encoding(&parser.yaml,
                                  bytes[0] ? YAML_UTF16LE_ENCODING : YAML_UTF16BE_ENCODING);
     enum status status = parse_stream(&parser, out);
+    if (status == STATUS_OK && origin.line == 0)
+        status = keep_uncut(&parser, *out);
     yaml_event_delete(&parser.event);
     yaml_parser_delete(&parser.yaml);
     return status;
