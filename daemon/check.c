@@ -6,9 +6,17 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/base/log.h"
+#include "common/base/system.h"
+#include "common/base/util.h"
 #include "common/config/describe.h"
+#include "common/transport/key.h"
+#include "common/transport/listen.h"
 #include "daemon/core/optimizer.h"
+#include "daemon/host/descriptors.h"
+#include "daemon/host/journal.h"
 
+#define RESOLVING_US SECOND                 /* For all of the shards' names. */
 #define FIXED_BYTES (INT64_C(24) << 20)     /* Code, libraries, threads and the history. */
 #define CONNECTION_BYTES (INT64_C(1) << 20) /* A chunk in flight, and a window of output. */
 
@@ -44,8 +52,43 @@ static char *as_json(const struct config *config)
     return text;
 }
 
+static void warn_of_open_address(const struct config *config)
+{
+    const struct patience patience = {.deadline_us = system_now_us() + RESOLVING_US,
+                                      .cancel_fd = -1};
+    for (int i = 0; i < config->cluster.shards; i++) {
+        const struct address *address = &config->cluster.ps[i];
+        struct endpoints endpoints;
+        struct error why;
+        bool is_known = endpoints_resolve(address, &patience, &endpoints, &why) == STATUS_OK;
+        if (is_known && endpoints_are_loopback(&endpoints))
+            continue;
+        address_needs_security(address, &why);
+        log_line(LEVEL_WARNING, "psd %d will refuse to start%s: %s", i,
+                 is_known ? "" : ", unless its name resolves to loopback there", why.text);
+        return;
+    }
+}
+
+/* Of what may be otherwise where psd runs, or with its --listen. */
+static void warn(const struct config *config)
+{
+    struct error why;
+    if (!config->security.key_file && !config->security.insecure)
+        warn_of_open_address(config);
+    if (key_is_exposed(config->security.key_file, &why))
+        log_line(LEVEL_WARNING, "%s", why.text);
+    if (descriptors_check(config, &why) != STATUS_OK)
+        log_line(LEVEL_WARNING, "psd will refuse to start here: %s", why.text);
+}
+
 enum status check_print(const struct config *config, enum check_format format, struct error *err)
 {
+    if (config->state.dir &&
+        journal_check_path(config->state.dir, config->cluster.shards - 1, err) != STATUS_OK)
+        return err->status = STATUS_INVALID;
+    warn(config);
+
     char *text = format == CHECK_JSON    ? as_json(config)
                  : format == CHECK_SHELL ? config_to_shell(config)
                                          : config_to_yaml(config);

@@ -1,4 +1,5 @@
-/* `psd --check`: the resolved job, and the most memory that a shard will need for it. */
+/* `psd --check`: the resolved job, the most memory that a shard will need for it, and warnings of
+ * what would keep psd from starting. */
 #ifndef PSD_CHECK_H
 #define PSD_CHECK_H
 

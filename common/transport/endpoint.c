@@ -55,6 +55,14 @@ bool endpoint_is_loopback(const struct endpoint *endpoint)
            (IN6_IS_ADDR_V4MAPPED(v6) && v6->s6_addr[12] == IN_LOOPBACKNET);
 }
 
+bool endpoints_are_loopback(const struct endpoints *endpoints)
+{
+    for (size_t i = 0; i < endpoints->count; i++)
+        if (!endpoint_is_loopback(&endpoints->items[i]))
+            return false;
+    return true;
+}
+
 void endpoint_to_address(const struct endpoint *endpoint, struct address *out)
 {
     *out = (struct address){.port = endpoint_port(endpoint)};
@@ -85,6 +93,15 @@ static int add_host(struct endpoints *endpoints, const char *host, int flags)
     }
     freeaddrinfo(list);
     return 0;
+}
+
+void endpoints_widen_wildcard(struct endpoints *endpoints)
+{
+    const struct endpoint *first = &endpoints->items[0];
+    bool is_v4 = first->any.sa_family == AF_INET;
+    if (is_v4 ? first->v4.sin_addr.s_addr == htonl(INADDR_ANY)
+              : IN6_IS_ADDR_UNSPECIFIED(&first->v6.sin6_addr))
+        add_host(endpoints, is_v4 ? "::" : "0.0.0.0", AI_NUMERICHOST);
 }
 
 /* getaddrinfo cannot be interrupted, so it runs on a thread that the caller can abandon. */

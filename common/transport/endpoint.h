@@ -32,6 +32,9 @@ struct endpoints {
 enum status endpoints_resolve(const struct address *address, const struct patience *patience,
                               struct endpoints *out, struct error *err);
 
+/* If these are one family's wildcard, adds the other's. */
+void endpoints_widen_wildcard(struct endpoints *endpoints);
+
 /* A socket's own address. */
 bool endpoint_of_socket(int fd, struct endpoint *out);
 
@@ -42,6 +45,7 @@ int endpoint_port(const struct endpoint *endpoint);
 void endpoint_set_port(struct endpoint *endpoint, int port);
 bool endpoint_equal(const struct endpoint *a, const struct endpoint *b);
 bool endpoint_is_loopback(const struct endpoint *endpoint);
+bool endpoints_are_loopback(const struct endpoints *endpoints);
 void endpoint_to_address(const struct endpoint *endpoint, struct address *out);
 
 /* A non-blocking stream socket of the endpoint's family, or -1 with errno set. */

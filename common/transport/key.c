@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #define KEY_SIZE 32
@@ -107,6 +108,18 @@ enum status key_load(const char *path, struct key **out, struct error *err)
     else
         key_free(key);
     return status;
+}
+
+bool key_is_exposed(const char *path, struct error *warning)
+{
+    struct stat info;
+    if (!path || stat(path, &info) != 0 || !(info.st_mode & S_IROTH))
+        return false;
+    error_record(warning, STATUS_INVALID,
+                 "other users can read the key file %s, and with it change the job; run chmod 600 "
+                 "on it",
+                 path);
+    return true;
 }
 
 void key_free(struct key *key)

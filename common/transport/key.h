@@ -14,6 +14,10 @@ struct gnutls_session_int;
 enum status key_load(const char *path, struct key **out, struct error *err);
 void key_free(struct key *key);
 
+/* Whether every user of the host may read the file; if so, *warning says that. A NULL path may be
+ * given. A group's access is taken as meant. */
+bool key_is_exposed(const char *path, struct error *warning);
+
 /* Writes a new random key, readable by its owner alone. Never replaces a file. */
 enum status key_generate(const char *path, struct error *err);
 

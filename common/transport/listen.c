@@ -8,7 +8,6 @@
 #include <unistd.h>
 
 #include "common/base/system.h"
-#include "common/transport/endpoint.h"
 
 /* The port that the system chose for a name's first address can be taken on its second. */
 #define PORT_ATTEMPTS 16
@@ -62,7 +61,7 @@ static int bind_all(struct listeners *listeners, const struct endpoints *endpoin
     return listeners->count > 0 ? 0 : cause;
 }
 
-static enum status needs_security(const struct address *address, struct error *err)
+enum status address_needs_security(const struct address *address, struct error *err)
 {
     char text[ADDRESS_TEXT_MAX];
     address_format(address, text);
@@ -83,14 +82,22 @@ static enum status cannot_listen(const struct address *address, const char *reas
 enum status listeners_bind(struct listeners *listeners, const struct address *address,
                            bool reuse_port, bool loopback_only, struct error *err)
 {
-    *listeners = (struct listeners){.bound = *address, .loopback_only = true};
+    *listeners = (struct listeners){0};
     struct endpoints endpoints;
     if (endpoints_resolve(address, NULL, &endpoints, err) != STATUS_OK)
         return cannot_listen(address, err->text, err);
-    for (size_t i = 0; i < endpoints.count; i++)
-        listeners->loopback_only &= endpoint_is_loopback(&endpoints.items[i]);
+    return listeners_bind_resolved(listeners, address, endpoints, reuse_port, loopback_only, err);
+}
+
+enum status listeners_bind_resolved(struct listeners *listeners, const struct address *address,
+                                    struct endpoints endpoints, bool reuse_port, bool loopback_only,
+                                    struct error *err)
+{
+    *listeners =
+        (struct listeners){.bound = *address, .loopback_only = endpoints_are_loopback(&endpoints)};
     if (loopback_only && !listeners->loopback_only)
-        return needs_security(address, err);
+        return address_needs_security(address, err);
+    endpoints_widen_wildcard(&endpoints);
 
     int cause, attempts = address->port == 0 ? PORT_ATTEMPTS : 1, port = address->port;
     do
@@ -122,7 +129,7 @@ enum status listeners_adopt(struct listeners *listeners, int fd, bool loopback_o
     endpoint_to_address(&endpoint, &address);
     bool is_loopback = endpoint_is_loopback(&endpoint);
     if (loopback_only && !is_loopback)
-        return needs_security(&address, err);
+        return address_needs_security(&address, err);
     if (fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) | O_NONBLOCK) != 0 ||
         fcntl(fd, F_SETFD, FD_CLOEXEC) != 0)
         return cannot_listen(&address, strerror(errno), err);

@@ -6,7 +6,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-#include "common/config/config.h"
+#include "common/transport/endpoint.h"
 
 #define LISTEN_SOCKETS_MAX 8
 
@@ -17,12 +17,19 @@ struct listeners {
     bool loopback_only;
 };
 
-/* Binds every address that the name resolves to, all on one port, and nothing wider: an IPv6
- * socket never takes IPv4. An address in use is STATUS_INVALID. With `loopback_only`, an address
- * beyond loopback is STATUS_INVALID before anything is bound, and the text says that
- * security.key_file or security.insecure is needed. */
+/* Binds every address that the name resolves to, all on one port, and nothing wider, except that
+ * either family's wildcard stands for both. An address in use is STATUS_INVALID. With
+ * `loopback_only`, so is an address beyond loopback, before anything is bound. */
 enum status listeners_bind(struct listeners *listeners, const struct address *address,
                            bool reuse_port, bool loopback_only, struct error *err);
+
+/* The same, for a caller that has resolved the name. */
+enum status listeners_bind_resolved(struct listeners *listeners, const struct address *address,
+                                    struct endpoints endpoints, bool reuse_port, bool loopback_only,
+                                    struct error *err);
+
+/* Records why an address beyond loopback is refused, and the ways out. */
+enum status address_needs_security(const struct address *address, struct error *err);
 
 /* Adds an inherited socket, after checking that it is a TCP listener, under the same rule. */
 enum status listeners_adopt(struct listeners *listeners, int fd, bool loopback_only,

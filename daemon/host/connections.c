@@ -2,14 +2,13 @@
 
 #include <errno.h>
 #include <string.h>
-#include <sys/resource.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include "common/base/util.h"
 #include "daemon/core/alloc.h"
+#include "daemon/host/descriptors.h"
 
-#define DESCRIPTORS_RESERVED 96 /* For files, shared memory and metrics. */
 #define ACCEPTS_AT_ONCE 64
 #define ACCEPT_PAUSE_MS 100
 #define LINGER_MS 1000
@@ -313,24 +312,12 @@ static void add_listener(struct connections *all, int fd, bool is_local)
     all->listener_count++;
 }
 
-static size_t connection_limit(void)
-{
-    struct rlimit limit = {1024, 1024};
-    getrlimit(RLIMIT_NOFILE, &limit);
-    struct rlimit raised = {MIN_OF(limit.rlim_max, CONNECTIONS_MAX + DESCRIPTORS_RESERVED),
-                            limit.rlim_max};
-    if (raised.rlim_cur > limit.rlim_cur && setrlimit(RLIMIT_NOFILE, &raised) == 0)
-        limit = raised;
-    return MIN_OF(limit.rlim_cur - MIN_OF(limit.rlim_cur * 2 / 3, DESCRIPTORS_RESERVED),
-                  CONNECTIONS_MAX);
-}
-
 struct connections *connections_new(struct host *host)
 {
     const struct resources *resources = host->resources;
     struct connections *all = ALLOC(struct connections, 1);
     all->host = host;
-    all->limit = connection_limit();
+    all->limit = descriptors_claim();
     uv_timer_init(&host->loop, &all->sweeper);
     uv_timer_init(&host->loop, &all->pause);
     all->sweeper.data = all->pause.data = all;

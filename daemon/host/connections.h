@@ -4,7 +4,6 @@
 
 #include "daemon/host/loop.h"
 
-#define CONNECTIONS_MAX 16384 /* Fewer if the limit on descriptors demands it. */
 #define QUEUED_OUTPUT_MAX ((size_t)16 << 20)
 
 struct connections *connections_new(struct host *host);

@@ -8,10 +8,15 @@
 #include <sys/file.h>
 #include <unistd.h>
 
+#include "common/base/system.h"
+#include "common/base/util.h"
 #include "common/store/atomic_file.h"
 #include "common/store/state_dir.h"
+#include "daemon/host/descriptors.h"
 #include "daemon/host/journal.h"
 #include "daemon/host/notify.h"
+
+#define NAME_PAUSE_US (200 * MILLISECOND)
 
 static enum status check_output(const char *key, const char *path, struct error *err)
 {
@@ -55,6 +60,25 @@ static enum status lock_address(struct resources *resources, struct error *err)
     return STATUS_OK;
 }
 
+/* A scheduler may start a process before its name is in the DNS. */
+static enum status await_name(const struct address *address, int64_t timeout_us,
+                              struct endpoints *out, struct error *err)
+{
+    int64_t deadline_us = system_now_us() + timeout_us;
+    for (bool is_first = true; endpoints_resolve(address, NULL, out, err) != STATUS_OK;
+         is_first = false) {
+        if (is_first)
+            log_line(LEVEL_INFO, "waiting for its own name, %s: %s", address->host, err->text);
+        if (system_now_us() >= deadline_us) {
+            error_prefix(err, "gave up listening on %s after %g s (timeouts.connect)",
+                         address->host, (double)timeout_us / SECOND);
+            return STATUS_TIMEOUT;
+        }
+        usleep(NAME_PAUSE_US);
+    }
+    return STATUS_OK;
+}
+
 static enum status listen_as_asked(struct resources *resources,
                                    const struct listen_request *request, struct error *err)
 {
@@ -77,7 +101,11 @@ static enum status listen_as_asked(struct resources *resources,
         error_prefix(err, "--listen");
         return status;
     }
-    return listeners_bind(&resources->listeners, &address, request->reuse_port, loopback_only, err);
+    struct endpoints endpoints;
+    if ((status = await_name(&address, config->timeouts.connect_us, &endpoints, err)) != STATUS_OK)
+        return status;
+    return listeners_bind_resolved(&resources->listeners, &address, endpoints, request->reuse_port,
+                                   loopback_only, err);
 }
 
 enum status resources_acquire(struct resources *resources, const struct listen_request *request,
@@ -87,6 +115,11 @@ enum status resources_acquire(struct resources *resources, const struct listen_r
     int task = resources->options.task;
     resources->state_lock_fd = resources->address_lock_fd = resources->offer.fd = -1;
     enum status status = key_load(config->security.key_file, &resources->key, err);
+    struct error warning;
+    if (status == STATUS_OK && key_is_exposed(config->security.key_file, &warning))
+        log_line(LEVEL_WARNING, "%s", warning.text);
+    if (status == STATUS_OK)
+        status = descriptors_check(config, err);
     if (status == STATUS_OK)
         status = check_outputs(resources, err);
     if (status == STATUS_OK)
