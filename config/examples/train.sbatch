@@ -7,5 +7,7 @@
 #SBATCH --requeue
 
 run=runs/$SLURM_JOB_ID
+# Some versions of Slurm set SLURM_NTASKS only if --ntasks was given.
+workers=${SLURM_NTASKS:-$((SLURM_JOB_NUM_NODES * ${SLURM_NTASKS_PER_NODE:-1}))}
 exec psd-launch -c "$1" --run-dir "$run" --set "state.dir=$run/state" \
-    --set "cluster.worker=$SLURM_NTASKS"
+    --set "cluster.worker=$workers"

@@ -17,6 +17,10 @@ COMPLETIONDIR = $(DATADIR)/bash-completion/completions
 LIBRARY := libpsd.so.$(VERSION)
 USER_PROGRAMS := psd-worker psctl psd-launch
 SERVICES := psd.service psd@.service psd-worker@.service
+# Before version 251, systemd cannot start a unit that names a folder as a credential.
+SYSTEMD_VERSION ?= $(shell $(PKG_CONFIG) --modversion libsystemd 2>/dev/null | grep -o '^[0-9]*')
+UNIT_ENDINGS = config/systemd/sandbox.conf \
+    $(shell [ "$(or $(SYSTEMD_VERSION),251)" -lt 251 ] || echo config/systemd/keys.conf)
 MAN_PAGES := $(notdir $(wildcard man/*.[1-8]))
 EXAMPLES := $(filter-out %/__pycache__,$(wildcard config/*.yaml config/tiny.csv config/examples/*))
 EXAMPLES += scripts/start-cluster
@@ -42,7 +46,7 @@ install: all
 	    $(call put,$(MANDIR)/man$${page##*.}/$$page) <man/$$page || exit; \
 	done
 	@for unit in $(SERVICES); do \
-	    $(FILL_IN) config/systemd/$$unit.in config/systemd/sandbox.conf | \
+	    $(FILL_IN) config/systemd/$$unit.in $(UNIT_ENDINGS) | \
 	        $(call put,$(UNITDIR)/$$unit) || exit; \
 	done
 	install -D -m 644 -t "$(DESTDIR)$(UNITDIR)" config/systemd/psd.socket

@@ -19,10 +19,10 @@ def run(*command, **variables):
     return done.stdout
 
 
-def make(target, prefix, destination=""):
+def make(target, prefix, destination="", *variables):
     # With a DESTDIR, even root leaves the loader's cache alone.
     run("make", "-C", ROOT, "--old-file=all", target, f"BUILD={BUILD}", f"PREFIX={prefix}",
-        f"DESTDIR={destination or '/'}")
+        f"DESTDIR={destination or '/'}", *variables)
 
 
 @pytest.fixture(scope="module")
@@ -56,6 +56,23 @@ def test_each_unit_is_valid_and_confined(prefix, name):
     unit = prefix / f"lib/systemd/system/{name}.service"
     run("systemd-analyze", "verify", "--man=no", "--recursive-errors=no", unit)
     run("systemd-analyze", "security", "--offline=true", "--threshold=20", unit)
+
+
+@pytest.mark.parametrize("version, loads_keys", [(249, False), (251, True)])
+def test_only_a_systemd_that_can_load_a_folder_of_keys_is_asked_to(tmp_path, version, loads_keys):
+    make("install", tmp_path, "", f"SYSTEMD_VERSION={version}")
+    unit = (tmp_path / "lib/systemd/system/psd@.service").read_text()
+    assert "ProtectSystem=strict" in unit
+    assert ("\nLoadCredential=keys:/etc/psd/keys\n" in unit) == loads_keys
+
+
+@pytest.mark.parametrize("variables, workers", [({"SLURM_NTASKS": "5"}, 5),
+                                                ({"SLURM_NTASKS_PER_NODE": "2"}, 6), ({}, 3)])
+def test_the_sbatch_example_counts_its_workers(tmp_path, variables, workers):
+    (tmp_path / "psd-launch").symlink_to("/bin/echo")
+    out = run("sh", ROOT / "config/examples/train.sbatch", "job.yaml", SLURM_JOB_ID="1",
+              SLURM_JOB_NUM_NODES="3", PATH=f"{tmp_path}:{os.environ['PATH']}", **variables)
+    assert f"cluster.worker={workers}" in out.split()
 
 
 def test_uninstall_removes_every_file(tmp_path):

@@ -167,6 +167,18 @@ def test_the_key_arrives_although_only_root_can_read_it(host):
     host.run("psctl -c /etc/psd/cluster.yaml --set security=null get a", status=4)
 
 
+def test_a_key_can_be_named_where_systemd_cannot_load_a_folder(host):
+    host.machine.write("/run/systemd/system/psd.service.d/key.conf",
+                       "[Service]\nLoadCredential=\nSetCredential=\n"
+                       "LoadCredential=job.key:/etc/psd/keys/job.key\n")
+    host.systemctl("daemon-reload")
+    host.configure("cluster", {"cluster": {"ps": ["127.0.0.1:2222"]}, "variables": {"a": 8},
+                               "security": {"key_file": "keys/job.key"}})
+    host.systemctl("start", "psd")
+    assert host.run("ls /run/credentials/psd.service") == "job.key"
+    assert host.psctl("get a", "cluster") == 8
+
+
 def test_the_watchdog_spares_a_live_psd_and_replaces_a_frozen_one(host):
     host.machine.write("/run/systemd/system/psd.service.d/quick.conf", "[Service]\nWatchdogSec=5\n")
     host.systemctl("daemon-reload")
