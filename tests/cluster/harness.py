@@ -7,7 +7,8 @@
         digest = workers[0].result()["weights_digest"]
 
 Programs come from $PSD_BUILD, or else ./build. A failed wait raises an AssertionError with the
-logs. Leaving the block kills what still runs, and fails if a sanitizer has reported anything.
+logs. Leaving the block kills what still runs. It fails if a sanitizer has reported anything, or a
+process died or was restarted with no fault to explain it, as recovery would otherwise hide a crash.
 """
 
 import copy
@@ -31,8 +32,11 @@ DEADLINE_SECONDS = 90
 ENDLESS = {"train.epochs": 10**9}
 
 FOREIGN_VARIABLES = re.compile(
-    r"PSD_|SLURM_|OMPI_|LISTEN_|WATCHDOG_|TF_CONFIG$|NOTIFY_SOCKET$|(STATE|CREDENTIALS)_DIRECTORY$")
+    r"PSD_|SLURM_|OMPI_|PMIX?_|LISTEN_|WATCHDOG_|TF_CONFIG$|RANK$|WORLD_SIZE$|JOB_COMPLETION_INDEX$"
+    r"|NOTIFY_SOCKET$|(STATE|CREDENTIALS)_DIRECTORY$")
 SANITIZER_REPORT = re.compile(r"(ERROR|WARNING|SUMMARY): \w+Sanitizer|: runtime error: ")
+RESTART = re.compile(r"^psd-launch: .*; restarting it\b.*", re.MULTILINE)
+CRASH = re.compile(r"^psd-launch: .* was ended by SIG(?:SEGV|ABRT|BUS|FPE|ILL)\b.*", re.MULTILINE)
 
 # The kernel kills a child when the thread that started it ends, so one lasting thread starts all.
 DIE_WITH_PARENT = ["setpriv", "--pdeathsig", "KILL"]
@@ -122,6 +126,7 @@ class Process:
 
     def __init__(self, job, name, command, *, prefix=(), env=None, cwd=None, pass_fds=()):
         self.job, self.name = job, name
+        self.expected_signals = set()  # Add any that reaches it other than through this class.
         self.command = [str(word) for word in [*prefix, *command]]
         stem = job.folder / "logs" / f"{next(job.numbers):03}-{name}"
         self.out_path, self.log_path = Path(f"{stem}.out"), Path(f"{stem}.log")
@@ -145,11 +150,13 @@ class Process:
         return self.popen.poll() is None
 
     def signal(self, number):
+        self.expected_signals.add(number)
         self.popen.send_signal(number)
 
     def kill(self):
         """Kills the process and its group, and returns once the process is gone."""
         if self.running:
+            self.expected_signals.add(signal.SIGKILL)
             os.killpg(self.pid, signal.SIGKILL)
         self.popen.wait()
 
@@ -167,6 +174,8 @@ class Process:
         self.job.wait_until(lambda: not self.running, f"{self.name} to exit", seconds)
         if status not in (None, self.status):
             self.job.fail(f"{self.name} exited with {self.status}, not {status}")
+        if status is not None and status < 0:
+            self.expected_signals.add(-status)
         return self
 
     @property
@@ -212,6 +221,7 @@ class Job:
         self.folder = Path(folder).resolve()
         self.file = self.folder / "job.yaml"
         self.processes = []
+        self.restarts_expected = 0
         self.numbers = itertools.count()
         self.config = config
         (self.folder / "logs").mkdir(parents=True, exist_ok=True)
@@ -231,6 +241,23 @@ class Job:
             text = log.read_text(errors="replace")
             if SANITIZER_REPORT.search(text):
                 raise AssertionError(f"a sanitizer reported in {log}:\n{text}")
+        self.check_deaths()
+
+    def expect_restarts(self, count):
+        """Declares that the test's own faults will make psd-launch restart so many processes."""
+        self.restarts_expected += count
+
+    def check_deaths(self):
+        for process in self.processes:
+            if process.status < 0 and -process.status not in process.expected_signals:
+                self.fail(f"{process.name} died of signal {-process.status}, which the test did "
+                          f"not send; its log:\n{process.log}")
+        logs = "\n".join(process.log for process in self.processes if process.log_path.exists())
+        restarts = RESTART.findall(logs)
+        if len(restarts) > self.restarts_expected:
+            self.fail(f"expect_restarts() explains {self.restarts_expected} of these: {restarts}")
+        if crash := CRASH.search(logs):
+            self.fail(f"a launched process crashed: {crash[0]}")
 
     def configure(self, changes):
         """Rewrites the cluster file."""

@@ -186,6 +186,7 @@ def pid_of(job, program, task):
 
 def test_psd_launch_restarts_what_is_killed_and_the_model_is_the_same(make_job):
     job = make_job(endless({**STORED, "state.every_steps": 500}, shards=2))
+    job.expect_restarts(3)
     launcher = job.launch()
     wait_ready(job)
     for program, task in [("psd-worker", 0), ("psd", 1), ("psd", 0)]:
