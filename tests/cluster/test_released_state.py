@@ -4,6 +4,10 @@ import json
 import shutil
 from pathlib import Path
 
+import pytest
+
+from harness import read_safetensors
+
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "job-v1"
 
 
@@ -32,3 +36,21 @@ def test_a_job_of_format_1_trains_on_with_its_history(make_job):
     assert (result["resumed_from"], result["epochs"]) == (6, 4)
     stored = (FIXTURE / "history.csv").read_text()
     assert (job.folder / "history.csv").read_text().startswith(stored)
+
+
+def test_an_unfinished_job_of_format_1_ends_as_the_released_psd_would_have(make_job):
+    """The last bits depend on the BLAS kernel; test_released_clients.py has a job without one."""
+    unfinished = FIXTURE.with_name("unfinished-worker-v1")
+    job = make_job(json.loads((unfinished / "job.yaml").read_text()))
+    shutil.copy(unfinished / "data.csv", job.folder)
+    shutil.copytree(unfinished / "state", job.folder / "state")
+    result = job.run()
+    released = json.loads((unfinished / "result.json").read_text())
+    assert result["resumed_from"] == 100
+    for key in ("state", "steps", "best_epoch", "loss", "validation_loss", "validation_accuracy"):
+        assert result[key] == pytest.approx(released[key], rel=1e-5)
+    weights, metadata = read_safetensors(job.folder / "model.safetensors")
+    released_weights, released_metadata = read_safetensors(unfinished / "model.safetensors")
+    assert (metadata, list(weights)) == (released_metadata, list(released_weights))
+    for name, tensor in weights.items():
+        assert tensor == pytest.approx(released_weights[name], abs=1e-5)
