@@ -26,6 +26,16 @@ class ClosedError(InvalidError):
     """The client is closed, or belongs to the process that this one was forked from."""
 
 
+class EvaluatorExit(InvalidError, SystemExit):
+    """TF_CONFIG names an evaluator, which has no training to do. Uncaught, it exits with 0."""
+
+    status = 0
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message)
+        self.code = 0
+
+
 class DeadlineError(Error):
     """A deadline passed; the message names who was missing."""
 
@@ -42,6 +52,13 @@ ERROR_BY_STATUS = {kind.status: kind
                    for kind in (FailedError, InvalidError, DeadlineError, RefusedError)}
 
 
+def error_from(status: int, message: str) -> Error:
+    """libpsd has no status for an evaluator, whose other mistakes must stay errors."""
+    if status == InvalidError.status and message.startswith("TF_CONFIG names an evaluator"):
+        return EvaluatorExit(message)
+    return ERROR_BY_STATUS[status](message)
+
+
 @contextlib.contextmanager
 def exit_on_error() -> Iterator[None]:
     """Ends the script as psd-worker would: one line and the error's status, or 130 on Ctrl-C.
@@ -51,7 +68,7 @@ def exit_on_error() -> Iterator[None]:
     try:
         yield
     except Error as error:
-        print(f"psd_client: error: {error}", file=sys.stderr)
+        print(f"psd_client: {'error: ' if error.status else ''}{error}", file=sys.stderr)
         sys.exit(error.status)
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)

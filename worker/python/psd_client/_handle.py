@@ -9,7 +9,7 @@ import threading
 from typing import Any, Callable, Generator, Optional, TypeVar
 
 from . import _library
-from ._errors import ERROR_BY_STATUS, ClosedError, InvalidError
+from ._errors import ERROR_BY_STATUS, ClosedError, InvalidError, error_from
 from ._library import library
 
 T = TypeVar("T")
@@ -109,7 +109,7 @@ class Handle:
         """Raises what a status stands for. Call it inside use()."""
         if status in ERROR_BY_STATUS:
             message = library().psd_error(self._pointer).decode(errors="replace")
-            raise ERROR_BY_STATUS[status](message)
+            raise error_from(status, message)
         if status != 0:  # Interrupted. If an exception did that, use() raises it instead.
             raise ClosedError("the client was closed during a wait")
 
