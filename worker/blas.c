@@ -139,22 +139,18 @@ static enum status try_threads(int threads, struct error *err)
                      threads);
 }
 
-void blas_set_threads(int threads)
-{
-    uint64_t mode = denormals_flush(); /* For the new threads to inherit. */
-    openblas_set_num_threads(threads);
-    denormals_restore(mode);
-}
-
 enum status blas_start(int threads, struct error *err)
 {
     threads = MIN_OF(threads, threads_max());
     enum status status = reserve_buffers(threads, err);
     if (status == STATUS_OK && threads > 1)
         status = try_threads(threads, err);
-    if (status == STATUS_OK)
-        blas_set_threads(threads);
-    return status;
+    if (status != STATUS_OK)
+        return status;
+    uint64_t mode = denormals_flush(); /* For the new threads to inherit. */
+    openblas_set_num_threads(threads);
+    denormals_restore(mode);
+    return STATUS_OK;
 }
 
 void blas_describe(char *text, size_t capacity)

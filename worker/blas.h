@@ -12,8 +12,6 @@
  * If that fails it returns, as everything still works, only more slowly. */
 void blas_restart(char **argv);
 
-void blas_set_threads(int threads);
-
 /* Takes all the memory and the threads that products will need, as OpenBLAS itself hangs when it
  * lacks either. Call it once, before the first product and before any thread that allocates. */
 enum status blas_start(int threads, struct error *err);

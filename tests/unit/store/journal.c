@@ -4,6 +4,7 @@
 #include <limits.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -152,6 +153,54 @@ Test(journal, a_tally_that_lags_or_is_torn_raises_no_alarm)
         write_file(in_scratch(NAME ".tally"), tallies[i], strlen(tallies[i]));
         cr_expect_str_eq(stored(0), "a=3 ");
     }
+}
+
+/* Opens, commits twice and closes, for ever. `acknowledged` is in memory that the parent shares. */
+static void commit_until_killed(volatile int *acknowledged)
+{
+    while (journal_open(scratch, 0, &journal, &err) == STATUS_OK) {
+        for (int i = 0; i < 2; i++) {
+            char value[16] = "";
+            text_append(value, sizeof value, "%d", *acknowledged + 1);
+            if (journal_commit(journal, &(struct change){"a", value}, 1, &err) != STATUS_OK)
+                _exit(1);
+            ++*acknowledged;
+        }
+        journal_close(journal);
+    }
+    _exit(1);
+}
+
+Test(journal, a_kill_at_any_moment_loses_nothing_and_raises_no_alarm)
+{
+    int *acknowledged =
+        mmap(NULL, sizeof *acknowledged, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    for (unsigned round = 0; round < 150 || *acknowledged < 10; round++) {
+        pid_t child = fork();
+        if (child == 0)
+            commit_until_killed(acknowledged);
+        usleep(round * 40);
+        kill(child, SIGKILL);
+        int outcome;
+        cr_assert(waitpid(child, &outcome, 0) == child && WIFSIGNALED(outcome));
+        long found = stored(0)[0] ? strtol(entries + strlen("a="), NULL, 10) : 0;
+        cr_assert(found == *acknowledged || found == *acknowledged + 1);
+    }
+}
+
+Test(journal, opens_the_version_1_fixture_with_a_tally_and_believes_that)
+{
+    const char *names[] = {NAME, NAME "-wal", NAME ".tally"};
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        char path[PATH_MAX] = "";
+        text_append(path, sizeof path, "tests/fixtures/tally-v1/%s", names[i]);
+        size_t size;
+        const char *bytes = read_file(path, &size);
+        write_file(in_scratch(names[i]), bytes, size);
+    }
+    cr_expect(strstr(stored(0), "variable/a=13"), "%s", entries);
+    cr_assert_eq(unlink(in_scratch(NAME "-wal")), 0);
+    expect_loss();
 }
 
 Test(journal, after_a_clean_end_the_file_stands_alone)
