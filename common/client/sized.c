@@ -18,7 +18,7 @@ const struct sized_type sized_model = {"psd_model", "PSD_MODEL_INIT",
 enum status sized_copy(const struct sized_type *type, void *to, const void *from, struct error *err)
 {
     size_t size = from ? *(const size_t *)from : 0;
-    if (size < type->first_size || size > SIZE_PLAUSIBLE_MAX)
+    if (!from || size < type->first_size || size > SIZE_PLAUSIBLE_MAX)
         return error_set(err, STATUS_INVALID, "%s must start from %s", type->name,
                          type->initializer);
     for (size_t at = type->size; at < size; at++)

@@ -8,9 +8,10 @@
 #include "worker/nn/elementary.h"
 
 #define HUBER_DELTA 1.0f
-#define TILE_ELEMENTS 4096 /* Logits that go through several passes while they are in the cache. \
-                            */
-#define CLASS_SPAN 256     /* Rows whose classes are sought together. */
+#define TILE_ELEMENTS                                                                        \
+    4096               /* Logits that go through several passes while they are in the cache. \
+                        */
+#define CLASS_SPAN 256 /* Rows whose classes are sought together. */
 
 static float weight_of(const struct answers *answers, size_t row)
 {
