@@ -50,8 +50,10 @@ static _Noreturn void become(const struct child_request *request, pid_t launcher
     if (getppid() != launcher)
         _exit(EXIT_CANNOT_RUN);
     guard_add_group(getpid(), request->last_signal);
-    close(STDIN_FILENO);
-    open("/dev/null", O_RDONLY);
+    if (!request->keeps_stdin) {
+        close(STDIN_FILENO);
+        open("/dev/null", O_RDONLY);
+    }
     dup2(request->out, STDOUT_FILENO);
     dup2(request->err, STDERR_FILENO);
     if (request->kept >= 0)
@@ -130,6 +132,7 @@ int child_run(const char *const *argv, struct printed *printed, struct error *er
 {
     struct child_request request = {.argv = argv,
                                     .environment = environ,
+                                    .keeps_stdin = true, /* For -c /dev/stdin. */
                                     .out = memfd_create("out", MFD_CLOEXEC),
                                     .err = memfd_create("err", MFD_CLOEXEC),
                                     .kept = -1,

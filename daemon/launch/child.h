@@ -12,7 +12,8 @@
 struct child_request {
     const char *const *argv; /* The program is looked for on PATH. */
     char *const *environment;
-    int out, err;    /* Its standard input is /dev/null. */
+    bool keeps_stdin; /* Else it reads /dev/null. */
+    int out, err;
     int kept;        /* One more descriptor to pass on, or -1. */
     int last_signal; /* What it gets when the launcher is gone. */
 };

@@ -89,7 +89,8 @@ def measure_memory(bench: Bench, job: Job) -> Sample:
         for _ in polling(launcher):
             peaks = {pid: max(peak, procfs.peak_bytes(pid)) for pid, peak in peaks.items()}
         launcher.wait()
-        if sum(peak > 0 for peak in peaks.values()) < job["cluster"]["worker"] + 2:
+        others = 3  # The lead, the launcher and its guard.
+        if sum(peak > 0 for peak in peaks.values()) < job["cluster"]["worker"] + others:
             raise Failed("the job ended before its memory could be read")
         return Sample({"peak_bytes": sum(peaks.values())})
 
