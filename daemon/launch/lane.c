@@ -72,7 +72,8 @@ static void on_returned(uv_async_t *async)
 {
     struct lane *lane = async->data;
     struct errand *errand = lane->first;
-    if (!errand) /* An abandoned errand has returned after all. */
+    /* Reading `running` also makes all that the errand wrote visible here. */
+    if (!errand || (lane->running && !lane->abandoned))
         return;
     uv_timer_stop(&lane->timer);
     errand->ran = !lane->abandoned;
