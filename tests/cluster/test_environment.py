@@ -2,10 +2,12 @@
 
 import json
 import socket
+import sys
 
 import pytest
 
 from harness import BUILD, training
+from python_support import ENVIRONMENT, needs_plain_library
 
 
 def tf_config(cluster, kind, index):
@@ -39,6 +41,21 @@ def test_an_evaluator_has_nothing_to_do(make_job):
     env = tf_config({"ps": ["127.0.0.1:0"], "worker": ["a.invalid:1"]}, "evaluator", 0)
     for process in (job.psd(None, env=env), job.worker(None, env=env)):
         assert "evaluates by itself" in process.wait(0).log
+
+
+@needs_plain_library
+@pytest.mark.parametrize("guard", ["psd_client.exit_on_error()", "contextlib.nullcontext()"])
+def test_an_evaluator_exits_0_from_python_but_its_mistakes_are_errors(make_job, guard):
+    job = make_job(training())
+    env = {**ENVIRONMENT, "PSD_CONFIG": str(job.file),
+           **tf_config({"ps": ["127.0.0.1:0"], "worker": ["a.invalid:1"]}, "evaluator", 0)}
+
+    def run(call):
+        script = f"import contextlib, numpy, psd_client\nwith {guard}: {call}\nprint('went on')"
+        return job.spawn("python", [sys.executable, "-c", script], env=env).wait(None)
+    training_call = run("psd_client.Client().declare({'w': numpy.zeros(1, 'f4')}, rows=4)")
+    assert (training_call.status, training_call.out) == (0, ""), training_call.log
+    assert run("psd_client.Client('absent.yaml')").status > 0
 
 
 def test_malformed_tf_config(make_job):
