@@ -12,7 +12,7 @@
 #include "common/config/describe.h"
 #include "common/transport/key.h"
 #include "common/transport/listen.h"
-#include "daemon/core/optimizer.h"
+#include "daemon/core/shard/optimizer.h"
 #include "daemon/host/descriptors.h"
 #include "daemon/host/journal.h"
 

@@ -15,6 +15,7 @@ static const char usage[] =
     "      --listen-fd N     serve on an inherited listening socket\n"
     "      --reuse-port      bind a port that another socket has reserved\n"
     "      --allow-changes   resume although optimizer settings have changed\n"
+    "      --fail-on-term    exit 143, not 0, if terminated before the job is over\n"
     "      --result FILE     write the job's result there as one line of JSON\n"
     "      --check           only validate the job and print it, resolved\n"
     "      --json, --shell   with --check: as JSON, or as KEY=VALUE lines\n" OPTIONS_HELP "\n"
@@ -25,7 +26,7 @@ struct arguments {
     struct options options;
     struct listen_request listen;
     const char *result_path;
-    bool allow_changes, check, json, shell;
+    bool allow_changes, fail_on_term, check, json, shell;
 };
 
 static enum status parse(struct arguments *to, int argc, char **argv, struct error *err)
@@ -35,6 +36,7 @@ static enum status parse(struct arguments *to, int argc, char **argv, struct err
         {"listen-fd", .number = &to->listen.fd},
         {"reuse-port", .is_set = &to->listen.reuse_port},
         {"allow-changes", .is_set = &to->allow_changes},
+        {"fail-on-term", .is_set = &to->fail_on_term},
         {"result", .text = &to->result_path},
         {"check", .is_set = &to->check},
         {"json", .is_set = &to->json},
@@ -51,8 +53,8 @@ static enum status parse(struct arguments *to, int argc, char **argv, struct err
     return options_expect(&to->options, 0, 0, "psd -c FILE [--task I]", err);
 }
 
-static enum status serve(const struct config *config, const struct arguments *arguments,
-                         struct error *err)
+/* Returns the exit status. */
+static int serve(const struct config *config, const struct arguments *arguments, struct error *err)
 {
     struct resources resources = {.config = config,
                                   .options.allow_changes = arguments->allow_changes,
@@ -70,10 +72,11 @@ static enum status serve(const struct config *config, const struct arguments *ar
     if (origin)
         log_line(LEVEL_INFO, "the task index comes from %s", origin);
     status = resources_acquire(&resources, &arguments->listen, err);
-    if (status == STATUS_OK)
-        status = host_run(&resources, err);
+    int exit_status = status == STATUS_OK
+                          ? host_run(&resources, arguments->fail_on_term ? 128 + SIGTERM : 0, err)
+                          : (int)status;
     resources_release(&resources);
-    return status;
+    return exit_status;
 }
 
 int main(int argc, char **argv)
@@ -85,7 +88,7 @@ int main(int argc, char **argv)
     struct arguments arguments = {.listen.fd = -1};
     struct config *config = NULL;
     struct error err = {0};
-    enum status status = parse(&arguments, argc, argv, &err);
+    int status = parse(&arguments, argc, argv, &err);
     if (status == STATUS_OK && !arguments.options.answered)
         status = config_load(&arguments.options.source, &config, &err);
     if (config && arguments.check)
@@ -100,5 +103,5 @@ int main(int argc, char **argv)
         log_line(LEVEL_ERROR, "%s", err.text);
     config_free(config);
     options_fini(&arguments.options);
-    return (int)status;
+    return status;
 }

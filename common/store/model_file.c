@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/job/digest.h"
+
 _Static_assert(VARIABLE_RANK_MAX <= SAFETENSORS_RANK_MAX && VARIABLES_MAX < SAFETENSORS_TENSORS_MAX,
                "every model that can be declared can be read back");
 
@@ -19,25 +21,63 @@ static struct tensor as_tensor(const struct variable *variable, const float *val
     return tensor;
 }
 
+/* The tensors and the metadata of a model's file. The metadata is a deep copy, as the event loop
+ * may be using the declaration meanwhile. */
+struct contents {
+    struct tensor *tensors;
+    json_t *metadata;
+};
+
+static bool contents_init(struct contents *contents, const struct declaration *declaration,
+                          const float *values)
+{
+    contents->metadata =
+        declaration->metadata ? json_deep_copy(declaration->metadata) : json_object();
+    contents->tensors = calloc(declaration->variable_count, sizeof *contents->tensors);
+    for (size_t i = 0; contents->tensors && i < declaration->variable_count; i++)
+        contents->tensors[i] = as_tensor(&declaration->variables[i], values);
+    return contents->tensors && json_object_set_new(contents->metadata, METADATA_FORMAT_KEY,
+                                                    json_string(MODEL_FORMAT)) == 0;
+}
+
+static void contents_fini(struct contents *contents)
+{
+    free(contents->tensors);
+    json_decref(contents->metadata);
+}
+
 enum status model_file_write(const char *path, const struct declaration *declaration,
                              const float *values, struct error *err)
 {
-    /* A deep copy, as the event loop may be using the declaration meanwhile. */
-    json_t *metadata =
-        declaration->metadata ? json_deep_copy(declaration->metadata) : json_object();
-    struct tensor *tensors = calloc(declaration->variable_count, sizeof *tensors);
-    enum status status;
-    if (!tensors ||
-        json_object_set_new(metadata, METADATA_FORMAT_KEY, json_string(MODEL_FORMAT)) != 0) {
-        status = error_no_memory(err);
-    } else {
-        for (size_t i = 0; i < declaration->variable_count; i++)
-            tensors[i] = as_tensor(&declaration->variables[i], values);
-        status = safetensors_write(path, tensors, declaration->variable_count, metadata, err);
-    }
-    free(tensors);
-    json_decref(metadata);
+    struct contents contents;
+    enum status status =
+        contents_init(&contents, declaration, values)
+            ? safetensors_write(path, contents.tensors, declaration->variable_count,
+                                contents.metadata, err)
+            : error_no_memory(err);
+    contents_fini(&contents);
     return status;
+}
+
+bool model_file_matches(const char *path, const struct declaration *declaration, const char *digest)
+{
+    struct safetensors *file = NULL;
+    struct contents contents = {0};
+    struct iovec header = {0};
+    struct error ignored;
+    size_t size = (size_t)declaration->total * sizeof(float);
+    char found[DIGEST_TEXT_SIZE] = "";
+    if (safetensors_open(path, &file, &ignored) == STATUS_OK && file->size >= size &&
+        contents_init(&contents, declaration, (const float *)file->bytes) &&
+        safetensors_header(contents.tensors, declaration->variable_count, contents.metadata,
+                           &header, &ignored) == STATUS_OK &&
+        file->size - size == header.iov_len &&
+        memcmp(file->bytes, header.iov_base, header.iov_len) == 0)
+        digest_text(file->bytes + header.iov_len, size, found);
+    free(header.iov_base);
+    contents_fini(&contents);
+    safetensors_free(file);
+    return found[0] && strcmp(found, digest) == 0;
 }
 
 enum status model_file_open(const char *path, struct safetensors **out, struct error *err)

@@ -15,5 +15,6 @@ void disk_job_free(struct disk_job *job)
     snapshot_free(job->snapshot);
     declaration_free(job->declaration);
     free(job->history.rows);
+    free(job->result);
     free(job);
 }

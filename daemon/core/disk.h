@@ -7,21 +7,24 @@
 #include "common/job/history.h"
 #include "common/job/snapshot.h"
 
+#define CHECKPOINTS_LISTED_MAX 1024 /* By one shard; recovery looks no further back. */
+
+/* Jobs are done in order, except that each of the last two kinds has a queue of its own. */
 enum disk_work {
     DISK_LIST,    /* Gives `ids`, newest first. */
     DISK_READ,    /* Gives the `snapshot` of `id`. */
     DISK_WRITE,   /* Stores `snapshot`. */
     DISK_PRUNE,   /* Deletes this shard's checkpoints other than `ids`. */
     DISK_OUTPUT,  /* Writes train.output and train.history. */
-    DISK_JOURNAL, /* Commits `changes`. Only this kind may overtake others or be overtaken. */
+    DISK_JOURNAL, /* Commits `changes`. */
+    DISK_RESULT,  /* Writes `result`, a line of JSON, where the user asked for it. */
 };
 
-/* Everything in it is its own, so another thread can work on it whatever the core does meanwhile.
- */
+/* Everything in it is its own, so another thread can work on it meanwhile. */
 struct disk_job {
     enum disk_work work;
     struct disk_job *next; /* For the host's queue. */
-    int64_t era;           /* For the core, to spot jobs from before a rollback. */
+    int64_t link;          /* For a shard, to spot jobs from before a rollback. */
 
     struct checkpoint_id id;
     struct checkpoint_id *ids;
@@ -32,6 +35,7 @@ struct disk_job {
     struct declaration *declaration;
     const float *values; /* The core keeps these unchanged until the job is back. */
     struct history history;
+    char *result;
 
     enum status status;
     struct error error;

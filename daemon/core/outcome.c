@@ -1,84 +1,90 @@
-/* The job's outcome. It is recorded by the lead, then by the other shards, and only then told to
- * the workers, so that a worker never hears of an end that a crash could take back. Only a finished
- * job is stored: a failed or stopped one can be started again. */
-#include <inttypes.h>
+#include "daemon/core/outcome.h"
+
 #include <string.h>
 
-#include "common/base/text.h"
-#include "daemon/core/parts.h"
+#include "daemon/core/journal_queue.h"
 
-const char *const verdict_of_job_names[] = {"", "finished", "early_stopped", "stopped", "failed"};
+const char *const ending_names[] = {"", "finished", "early_stopped", "stopped", "failed"};
 
-static const char outcome_key[] = "outcome";
-
-static bool is_final(enum verdict_of_job verdict)
-{
-    return verdict == JOB_FINISHED || verdict == JOB_EARLY_STOPPED;
-}
-
-static enum verdict_of_job verdict_in(const json_t *result)
+static enum ending ending_in(const json_t *result)
 {
     const char *state = json_string_value(json_object_get(result, "state"));
-    for (enum verdict_of_job verdict = JOB_FINISHED; state && verdict <= JOB_FAILED; verdict++)
-        if (strcmp(state, verdict_of_job_names[verdict]) == 0)
-            return verdict;
-    return JOB_OPEN;
+    for (enum ending ending = ENDING_FINISHED; state && ending <= ENDING_FAILED; ending++)
+        if (strcmp(state, ending_names[ending]) == 0)
+            return ending;
+    return ENDING_NONE;
 }
 
-/* Takes over `result`; with NULL the lead works it out. */
-static void adopt(struct server *server, enum verdict_of_job verdict, const struct error *error,
-                  json_t *result)
+static bool is_final(enum ending ending)
 {
-    json_decref(server->outcome.result);
-    server->outcome = (struct outcome){.verdict = verdict, .since_us = server->now_us};
-    if (error)
-        server->outcome.error = *error;
-    server->outcome.result = result || !server->lead ? result : status_result(server);
-    note_progress(server);
+    return ending == ENDING_FINISHED || ending == ENDING_EARLY;
 }
 
-static void store(struct server *server)
+void outcome_fini(struct outcome *outcome)
 {
-    json_t *entry =
-        must(json_pack("{sO sO}", "result", server->outcome.result, "settings", server->settings));
-    if (server->lead)
-        json_object_set(entry, "declaration", server->declaration->json);
-    ledger_record(server, outcome_key, entry);
-    json_decref(server->recalled_outcome);
-    server->recalled_outcome = entry;
-    server->outcome.after = server->ledger.recorded;
+    json_decref(outcome->result);
+    json_decref(outcome->stored);
 }
 
-void outcome_reopen(struct server *server)
+void outcome_set(struct outcome *outcome, struct node *node, json_t *result,
+                 const struct error *error)
 {
-    if (!server->recalled_outcome)
-        return;
-    ledger_record(server, outcome_key, NULL);
-    json_decref(server->recalled_outcome);
-    server->recalled_outcome = NULL;
+    json_decref(outcome->result);
+    outcome->result = result;
+    outcome->ending = error ? ENDING_FAILED : ending_in(result);
+    outcome->error = error ? *error : (struct error){0};
+    outcome_await_absent(outcome, node, false);
+    node_note_progress(node);
 }
 
-void outcome_set(struct server *server, enum verdict_of_job verdict)
+bool outcome_is_final(const struct outcome *outcome)
 {
-    adopt(server, verdict, NULL, NULL);
-    if (is_final(verdict))
-        store(server);
+    return is_final(outcome->ending);
 }
 
-void job_fail(struct server *server, const struct error *why)
+int64_t outcome_steps(const struct outcome *outcome)
 {
-    if (is_over(server))
-        return;
-    say(server, LEVEL_ERROR, "%s", why->text);
-    adopt(server, JOB_FAILED, why, NULL);
-    peer_send(server, server->upstream,
-              &(struct message){.type = MSG_ERROR, .status = why->status, .text = why->text});
+    return json_integer_value(json_object_get(outcome->result, "steps"));
 }
 
-void job_abandon(struct server *server, const struct error *why)
+const char *outcome_digest(const json_t *result)
 {
-    job_fail(server, why);
-    server->outcome.hurried = true;
+    const char *digest = json_string_value(json_object_get(result, "weights_digest"));
+    return digest ? digest : "";
+}
+
+void outcome_await_absent(struct outcome *outcome, const struct node *node, bool hurry)
+{
+    int64_t patience_us =
+        MIN_OF(node->config->timeouts.worker_us, node->config->timeouts.connect_us);
+    outcome->excused_us = node->now_us + (hurry ? 0 : patience_us);
+}
+
+void outcome_store(struct outcome *outcome, struct node *node, json_t *declaration)
+{
+    json_decref(outcome->stored);
+    outcome->stored = must(json_pack("{sO sO sO*}", "result", outcome->result, "settings",
+                                     node->settings, "declaration", declaration));
+    journal_queue_put(node->journal, OUTCOME_KEY, outcome->stored);
+    outcome->stored_at = node->journal->recorded;
+}
+
+bool outcome_is_stored(const struct outcome *outcome, const struct node *node)
+{
+    return !outcome_is_final(outcome) || node->journal->committed >= outcome->stored_at;
+}
+
+void outcome_unstore(struct outcome *outcome, struct node *node)
+{
+    if (outcome->stored)
+        journal_queue_put(node->journal, OUTCOME_KEY, NULL);
+    outcome_recall(outcome, NULL);
+}
+
+void outcome_recall(struct outcome *outcome, json_t *entry)
+{
+    json_decref(outcome->stored);
+    outcome->stored = json_incref(entry);
 }
 
 static bool same_setting(const json_t *ours, const json_t *stored, const char *key)
@@ -87,113 +93,23 @@ static bool same_setting(const json_t *ours, const json_t *stored, const char *k
     return a == b || json_equal(a, b);
 }
 
-enum status outcome_recall(struct server *server, struct error *err)
+enum status outcome_find_stored(const struct outcome *outcome, const struct node *node,
+                                json_t **result, struct error *err)
 {
-    const json_t *entry = server->recalled_outcome;
-    if (!entry || !server->config->train.enabled)
+    json_t *stored = json_object_get(outcome->stored, "result");
+    const json_t *settings = json_object_get(outcome->stored, "settings");
+    *result = NULL;
+    if (!outcome->stored || !node->config->train.enabled)
         return STATUS_OK;
-    json_t *result = json_object_get(entry, "result");
-    const json_t *settings = json_object_get(entry, "settings");
-    if (!is_final(verdict_in(result)) || !json_is_object(settings))
+    if (!is_final(ending_in(stored)) || !json_is_object(settings))
         return error_set(err, STATUS_FAILED, "the journal in %s has a damaged outcome",
-                         server->config->state.dir);
-    /* A follower leaves any refusal to the lead, which alone needs --allow-changes. */
+                         node->config->state.dir);
     enum status status =
-        settings_match_state(server->settings, settings, server->options.allow_changes, err);
-    if (status != STATUS_OK)
-        return server->lead ? status : STATUS_OK;
-    if (server->options.output_missing ||
-        !same_setting(server->settings, settings, "train.epochs") ||
-        !same_setting(server->settings, settings, "train.steps"))
-        return STATUS_OK;
-
-    if (server->lead) {
-        struct declaration *declaration = NULL;
-        if (declaration_new(json_object_get(entry, "declaration"), &declaration, err) != STATUS_OK)
-            return error_set(err, STATUS_FAILED, "the journal in %s has a damaged outcome",
-                             server->config->state.dir);
-        model_declare(server, declaration);
+        settings_match_state(node->settings, settings, node->options.allow_changes, err);
+    if (status == STATUS_OK && same_setting(node->settings, settings, "train.epochs") &&
+        same_setting(node->settings, settings, "train.steps")) {
+        json_object_set(stored, "resumed_from", json_object_get(stored, "steps"));
+        *result = json_incref(stored);
     }
-    const json_t *steps = json_object_get(result, "steps");
-    json_object_set(result, "resumed_from", (json_t *)steps);
-    adopt(server, verdict_in(result), NULL, json_incref(result));
-    /* Workers that were done before may be started again, and must find somebody to tell them. */
-    done_forget(server);
-    say(server, LEVEL_INFO,
-        "the job finished earlier, at step %" PRId64
-        ", and is not trained again; `psctl reset` starts afresh",
-        (int64_t)json_integer_value(steps));
-    return STATUS_OK;
-}
-
-static struct message record_order(const struct server *server)
-{
-    return (struct message){.order = ORDER_RECORD,
-                            .status = server->outcome.error.status,
-                            .text = server->outcome.error.text};
-}
-
-void outcome_tell_follower(struct server *server, struct peer *peer)
-{
-    order_one(server, peer->task, record_order(server),
-              server->outcome.announced ? server->outcome.result : NULL);
-}
-
-/* An order without a result says that the job is open, whatever this follower remembers. */
-enum status outcome_hear(struct server *server, const struct message *order, struct error *err)
-{
-    json_t *result = NULL;
-    enum status status = order->size ? parse_payload(order, &result, err) : STATUS_OK;
-    if (status != STATUS_OK || server->outcome.verdict == JOB_FAILED) {
-        json_decref(result);
-        server->record_order = order->id;
-        return status;
-    }
-    struct error error = {.status = order->status > 0 && order->status <= STATUS_REFUSED
-                                        ? (enum status)order->status
-                                        : STATUS_OK};
-    text_copy(error.text, sizeof error.text, order->text);
-    if (error.status != STATUS_OK)
-        say(server, LEVEL_ERROR, "the job failed: %s", error.text);
-    adopt(server, verdict_in(result), &error, result);
-    if (is_final(server->outcome.verdict))
-        store(server);
-    else if (!result)
-        outcome_reopen(server);
-    server->record_order = order->id;
-    return STATUS_OK;
-}
-
-static void release(struct server *server)
-{
-    struct outcome *outcome = &server->outcome;
-    char *text =
-        must(json_dumps(outcome->result, JSON_COMPACT | JSON_REAL_PRECISION(RESULT_DIGITS)));
-    server->host.conclude(server->host.context, text);
-    free(text);
-    outcome->released = true;
-    outcome->since_us = server->now_us;
-    server->lead->members_dirty = true;
-}
-
-void outcome_advance(struct server *server)
-{
-    struct outcome *outcome = &server->outcome;
-    struct lead *lead = server->lead;
-    if (!is_over(server) || outcome->released || server->ledger.committed < outcome->after)
-        return;
-    if (!outcome->announced) {
-        outcome->announced = true;
-        outcome->order = ++server->last_id;
-        struct message order = record_order(server);
-        order.id = outcome->order;
-        for (int task = 1; task < server->config->cluster.shards; task++) {
-            lead->shards[task].owes_record = lead->shards[task].peer && is_final(outcome->verdict);
-            order_one(server, task, order, outcome->result);
-        }
-    }
-    for (int task = 1; task < server->config->cluster.shards; task++)
-        if (lead->shards[task].owes_record)
-            return;
-    release(server);
+    return status;
 }

@@ -1,154 +1,205 @@
-/* Connections: sending, closing, and noticing silence. */
+#include "daemon/core/peers.h"
+
 #include <stdio.h>
 #include <string.h>
-
-#include "daemon/core/parts.h"
 
 #define HANDSHAKE_US (10 * SECOND)
 #define REFUSALS_LOGGED_A_TICK 10
 
-struct peer *peer_new(struct server *server, void *connection, enum standing standing)
+struct peer *peer_new(struct node *node, void *connection, enum standing standing, bool lends)
 {
     struct peer *peer = ALLOC(struct peer, 1);
-    peer->next = server->peers;
-    peer->connection = connection;
-    peer->standing = standing;
-    peer->lent_step = NEVER;
-    peer->since_us = peer->heard_us = peer->sent_us = server->now_us;
-    return server->peers = peer;
+    *peer =
+        (struct peer){node->peers->first, node,           connection,        .standing = standing,
+                      .role = ROLE_SHARD, .lends = lends, .lent_step = NEVER};
+    peer->since_us = peer->heard_us = peer->sent_us = node->now_us;
+    return node->peers->first = peer;
 }
 
-void peer_send(struct server *server, struct peer *peer, const struct message *message)
+struct peer *peer_new_pair(struct node *node)
 {
-    if (!peer || peer->standing == PEER_CLOSED)
+    struct peer *shard = peer_new(node, NULL, PEER_SHARD, false);
+    shard->twin = peer_new(node, NULL, PEER_LEAD, false);
+    return shard->twin->twin = shard;
+}
+
+void peers_fini(struct peers *peers)
+{
+    for (struct peer_event event; peers_take_event(peers, &event); free(event.payload))
+        free(event.text);
+    for (struct peer *peer = peers->first; peer; peer = peer->next)
+        peers->has_closed = peer->closed = true;
+    peers_sweep(peers);
+    free(peers->events);
+}
+
+void peer_identify(struct peer *peer, const struct message *hello)
+{
+    const struct server_host *host = &peer->node->host;
+    peer->role = (enum role)hello->role;
+    peer->task = peer->role == ROLE_CONTROL ? NOBODY : (int)hello->task;
+    peer->instance = hello->instance ? hello->instance : host->random_id(host->context);
+    peer->trained = hello->trained;
+}
+
+void peer_set_standing(struct peer *peer, enum standing standing)
+{
+    peer->standing = standing;
+}
+
+void peer_welcome(struct peer *peer, struct message welcome)
+{
+    peer->standing = PEER_WORKER;
+    peer->welcomed = true;
+    peer_send(peer, &welcome);
+}
+
+void peer_heard(struct peer *peer, const struct message *message)
+{
+    peer->heard_us = peer->node->now_us;
+    peer->node->peers->bytes_received += message->size;
+}
+
+void peer_drained(struct peer *peer)
+{
+    peer->lent_step = NEVER;
+    peer->congested = false;
+}
+
+bool peer_is_silent(const struct peer *peer)
+{
+    return !peer->twin &&
+           peer->node->now_us - peer->heard_us > 2 * peer->node->tick_us + SECOND / 2;
+}
+
+/* A payload in a region is not copied: the queue is emptied before any values change. */
+static void enqueue(struct peer *from, bool is_departure, const struct message *message)
+{
+    struct peers *peers = from->node->peers;
+    RESERVE(peers->events, peers->event_count, peers->event_capacity);
+    struct peer_event *event = &peers->events[peers->event_count++];
+    *event = (struct peer_event){from, is_departure, *message, NULL, NULL};
+    if (message->text)
+        event->message.text = event->text = must(strdup(message->text));
+    if (message->size > 0 && !message->region)
+        event->message.payload = event->payload =
+            memcpy(ALLOC(char, message->size), message->payload, (size_t)message->size);
+}
+
+bool peers_take_event(struct peers *peers, struct peer_event *out)
+{
+    if (peers->events_taken == peers->event_count) {
+        peers->events_taken = peers->event_count = 0;
+        return false;
+    }
+    *out = peers->events[peers->events_taken++];
+    return true;
+}
+
+void peer_send(struct peer *peer, const struct message *message)
+{
+    if (!peer || peer->closed)
         return;
-    peer->sent_us = server->now_us;
-    server->bytes_sent += message->size;
-    if (server->host.send(peer->connection, message) >= SEND_WINDOW_BYTES)
+    if (peer->twin) {
+        enqueue(peer->twin, false, message);
+        return;
+    }
+    peer->sent_us = peer->node->now_us;
+    peer->node->peers->bytes_sent += message->size;
+    if (message->region)
+        peer->lent_step = MIN_OF(peer->lent_step, message->step);
+    if (peer->node->host.send(peer->connection, message) >= SEND_WINDOW_BYTES)
         peer->congested = true;
 }
 
-void peer_send_document(struct server *server, struct peer *peer, struct message message,
-                        const json_t *document)
+void peer_send_document(struct peer *peer, struct message message, const json_t *document)
 {
     char *text = document ? must(json_dumps(document, JSON_COMPACT)) : NULL;
     message.payload = text;
     message.size = text ? (int64_t)strlen(text) : 0;
-    peer_send(server, peer, &message);
+    peer_send(peer, &message);
     free(text);
 }
 
-void peer_close(struct server *server, struct peer *peer, const char *why)
+static void spill(struct peer *peer, int64_t before_step)
 {
-    if (!peer || peer->standing == PEER_CLOSED)
+    if (peer->lent_step >= before_step)
         return;
-    enum standing was = peer->standing;
-    peer->standing = PEER_CLOSED;
-    peer->pull.active = false;
-    server->has_closed_peers = true;
-    if (peer->lent_step != NEVER)
-        server->host.spill(peer->connection);
-    request_drop(server, peer);
-    if (was == PEER_WORKER)
-        pushes_forget(server, peer);
-    server->host.close(peer->connection);
-
-    if (was == PEER_LEAD)
-        follower_lost_lead(server, why);
-    else if (was == PEER_FOLLOWER)
-        shard_gone(server, peer->task, why);
-    else if (was == PEER_WORKER && server->lead)
-        member_gone(server, peer->task, why);
+    peer->node->host.spill(peer->connection);
+    peer->lent_step = NEVER;
 }
 
-void peer_refuse(struct server *server, struct peer *peer, const struct error *why)
+void peers_spill(struct node *node, int64_t step)
 {
-    if (peer->standing == PEER_CLOSED)
+    FOR_EACH_PEER(peer, node)
+        spill(peer, step);
+}
+
+void peer_close(struct peer *peer, const char *why)
+{
+    if (!peer || peer->closed)
         return;
-    if (peer->standing == PEER_WORKER || peer->standing == PEER_FOLLOWER ||
-        peer->standing == PEER_LEAD)
-        say(server, LEVEL_WARNING, "dropped %s %d: %s",
+    peer->node->peers->has_closed = peer->closed = true;
+    spill(peer, NEVER);
+    enqueue(peer, true, &(struct message){.text = why});
+    peer_close(peer->twin, why);
+}
+
+void peer_refuse(struct peer *peer, const struct error *why)
+{
+    if (peer->closed)
+        return;
+    if (peer->standing & (PEER_WORKER | PEER_SHARD | PEER_LEAD))
+        say(peer->node, LEVEL_WARNING, "dropped %s %d: %s",
             peer->role == ROLE_WORKER ? "worker" : "psd", peer->task, why->text);
-    else if (++server->refusals <= REFUSALS_LOGGED_A_TICK)
-        say(server, LEVEL_WARNING, "refused a connection: %s", why->text);
-    peer_send(server, peer,
-              &(struct message){.type = MSG_ERROR, .status = why->status, .text = why->text});
-    peer_close(server, peer, "was dropped");
+    else if (++peer->node->peers->refusals <= REFUSALS_LOGGED_A_TICK)
+        say(peer->node, LEVEL_WARNING, "refused a connection: %s", why->text);
+    peer_send(peer, &(struct message){.type = MSG_ERROR, .status = why->status, .text = why->text});
+    peer_close(peer, "was dropped");
 }
 
-void server_lost(struct server *server, struct peer *peer, const struct error *why)
+bool peers_shed(struct node *node)
 {
-    if (why->status == STATUS_FAILED)
-        peer_close(server, peer, "hung up");
-    else
-        peer_refuse(server, peer, why);
+    struct peer *oldest = NULL;
+    FOR_EACH_PEER(peer, node)
+        if (!peer->closed && !peer->request &&
+            peer->standing & (PEER_NEW | PEER_CONTENDING | PEER_CONTROL))
+            oldest = peer;
+    peer_close(oldest, NULL);
+    return oldest != NULL;
 }
 
-bool server_shed(struct server *server)
+void peers_tick(struct node *node)
 {
-    struct peer *stranger = NULL, *idler = NULL;
-    for (struct peer *peer = server->peers; peer; peer = peer->next) { /* Newest first. */
-        if (peer->standing & (PEER_NEW | PEER_CONTENDING))
-            stranger = peer;
-        else if (peer->standing == PEER_CONTROL && peer->request.stage == REQUEST_NONE)
-            idler = peer;
-    }
-    struct peer *victim =
-        !stranger || (idler && idler->since_us < stranger->since_us) ? idler : stranger;
-    peer_close(server, victim, NULL);
-    return victim != NULL;
-}
-
-void peers_spill(struct server *server, int64_t before_step)
-{
-    for (struct peer *peer = server->peers; peer; peer = peer->next) {
-        if (peer->standing == PEER_CLOSED || peer->lent_step >= before_step)
-            continue;
-        server->host.spill(peer->connection);
-        peer->lent_step = NEVER;
-    }
-}
-
-enum status on_ping(struct server *server, struct peer *peer, const struct message *message,
-                    struct error *err)
-{
-    (void)err;
-    if (!peer->congested) /* Else what is queued will do as a sign of life. */
-        peer_send(server, peer, &(struct message){.type = MSG_PONG, .id = message->id});
-    return STATUS_OK;
-}
-
-void peers_tick(struct server *server)
-{
-    int64_t now = server->now_us, timeout_us = server->config->timeouts.worker_us;
-    if (server->refusals > REFUSALS_LOGGED_A_TICK)
-        say(server, LEVEL_WARNING, "refused %d more connections",
-            server->refusals - REFUSALS_LOGGED_A_TICK);
-    server->refusals = 0;
-    for (struct peer *peer = server->peers; peer; peer = peer->next) {
-        if (peer->standing == PEER_NEW) {
-            if (now - peer->since_us >= HANDSHAKE_US)
-                peer_close(server, peer, NULL);
+    int64_t now = node->now_us, timeout_us = node->config->timeouts.worker_us;
+    if (node->peers->refusals > REFUSALS_LOGGED_A_TICK)
+        say(node, LEVEL_WARNING, "refused %d more connections",
+            node->peers->refusals - REFUSALS_LOGGED_A_TICK);
+    node->peers->refusals = 0;
+    FOR_EACH_PEER(peer, node) {
+        if (peer->standing == PEER_NEW || peer->twin) {
+            if (!peer->twin && now - peer->since_us >= HANDSHAKE_US)
+                peer_close(peer, NULL);
         } else if (now - peer->heard_us >= timeout_us) {
             char why[64];
             snprintf(why, sizeof why, "was silent for %g s", in_seconds(timeout_us));
-            peer_close(server, peer, why);
-        } else if (now - MIN_OF(peer->heard_us, peer->sent_us) >= server->tick_us / 2) {
-            peer_send(server, peer, &(struct message){.type = MSG_PING, .id = server->last_id});
+            peer_close(peer, why);
+        } else if (now - MIN_OF(peer->heard_us, peer->sent_us) >= node->tick_us / 2) {
+            peer_send(peer, &(struct message){.type = MSG_PING, .id = node->last_id});
         }
     }
 }
 
-void peers_sweep(struct server *server)
+void peers_sweep(struct peers *peers)
 {
-    for (struct peer **at = &server->peers; *at;) {
+    for (struct peer **at = &peers->first; *at && peers->has_closed;) {
         struct peer *peer = *at;
-        if (peer->standing == PEER_CLOSED) {
+        if (peer->closed) {
             *at = peer->next;
             free(peer);
         } else {
             at = &peer->next;
         }
     }
-    server->has_closed_peers = false;
+    peers->has_closed = false;
 }

@@ -1,121 +1,37 @@
-/* The core's entry points, and the table that routes messages to its parts. */
+/* The core's entry points. It routes messages to the two roles, empties the queue of events between
+ * them, and advances each in turn until neither has more to do. */
+#include "daemon/core/server.h"
+
 #include <inttypes.h>
-#include <stdarg.h>
-#include <stdio.h>
 #include <string.h>
 
-#include "daemon/core/parts.h"
+#include "daemon/core/hello.h"
+#include "daemon/core/journal_queue.h"
+#include "daemon/core/lead/lead.h"
+#include "daemon/core/lead/status.h"
+#include "daemon/core/shard/follower.h"
 
-#define TERMINATE_GRACE_US (2 * SECOND)
-#define DOCUMENT_VALUES_MAX (16 * VARIABLES_MAX)
-#define REQUEST_PAYLOAD_MAX ((int64_t)(SHARED_VALUES_MAX * sizeof(double)))
-
-void say(struct server *server, enum log_level level, const char *format, ...)
-{
-    char line[ERROR_TEXT_MAX + 128];
-    va_list args;
-    va_start(args, format);
-    vsnprintf(line, sizeof line, format, args);
-    va_end(args);
-    server->host.log(server->host.context, level, line);
-}
-
-void submit(struct server *server, struct disk_job job)
-{
-    struct disk_job *owned = ALLOC(struct disk_job, 1);
-    *owned = job;
-    owned->era = server->era;
-    server->host.disk(server->host.context, owned);
-}
-
-/* A parsed value takes far more memory than its text, so they are counted first. */
-static size_t count_values(const char *json, size_t size)
-{
-    size_t count = 0;
-    bool in_string = false;
-    for (size_t at = 0; at < size; at++) {
-        if (json[at] == '"')
-            in_string = !in_string;
-        else if (in_string)
-            at += json[at] == '\\';
-        else
-            count += json[at] == ',' || json[at] == '[' || json[at] == '{';
-    }
-    return count;
-}
-
-enum status parse_payload(const struct message *message, json_t **out, struct error *err)
-{
-    json_error_t problem;
-    *out = NULL;
-    if (count_values(message->payload, (size_t)message->size) > DOCUMENT_VALUES_MAX)
-        return error_set(err, STATUS_INVALID, "the payload of \"%s\" holds more than %d values",
-                         message_name(message->type), DOCUMENT_VALUES_MAX);
-    *out = json_loadb(message->size ? message->payload : "", (size_t)message->size,
-                      JSON_REJECT_DUPLICATES, &problem);
-    if (!*out)
-        return error_set(err, STATUS_INVALID, "the payload of \"%s\" is not JSON: %s",
-                         message_name(message->type), problem.text);
-    return STATUS_OK;
-}
-
-static void store_shared(void *context, const char *key, const json_t *value)
-{
-    ledger_record(context, key, value);
-}
-
-static void lead_init(struct server *server)
-{
-    const struct config *config = server->config;
-    struct lead *lead = server->lead = ALLOC(struct lead, 1);
-    lead->shards = ALLOC(struct shard_seat, config->cluster.shards);
-    lead->members = ALLOC(struct member, config->cluster.workers);
-    for (int task = 0; task < config->cluster.workers; task++)
-        lead->members[task].expected_by_us = NEVER;
-    lead->resumed_from = -1;
-    progress_start(&lead->progress);
-    shared_init(&lead->shared, config);
-    lead->shared.store = store_shared;
-    lead->shared.context = server;
-    scheduler_init(server);
-}
-
-static void lead_fini(struct server *server)
-{
-    struct lead *lead = server->lead;
-    for (int task = 0; task < server->config->cluster.workers; task++) {
-        declaration_free(lead->members[task].declaration);
-        free(lead->members[task].offer);
-        free(lead->members[task].owed);
-    }
-    for (int task = 0; task < server->config->cluster.shards; task++)
-        free(lead->shards[task].held);
-    server->host.unshared->destroy(lead->gathered.region);
-    scheduler_fini(server);
-    shared_fini(&lead->shared);
-    progress_fini(&lead->progress);
-    free(lead->candidates);
-    free(lead->build);
-    free(lead->members);
-    free(lead->shards);
-    free(lead);
-}
+struct server {
+    struct node node;
+    struct peers peers;
+    struct journal_queue journal;
+    struct shard shard;
+    struct lead *lead; /* One of these two is NULL. */
+    struct follower *follower;
+    int64_t settings_size, next_tick_us;
+};
 
 struct server *server_new(const struct config *config, const struct server_options *options,
                           const struct server_host *host)
 {
     struct server *server = ALLOC(struct server, 1);
-    server->config = config;
-    server->options = *options;
-    server->host = *host;
-    server->settings = must(config_settings(config));
-    server->instance = host->random_id(host->context);
-    server->done = ALLOC(bool, config->cluster.workers);
-    server->done_stored = ALLOC(bool, config->cluster.workers);
-    server->terminate_by_us = NEVER;
-    server->tick_us = pacing_tick_us(config);
+    struct node *node = server->journal.node = server->shard.node = &server->node;
+    node_init(node, config, options, host, &server->peers, &server->journal);
+    server->settings_size = (int64_t)json_dumpb(node->settings, NULL, 0, JSON_ENSURE_ASCII);
     if (options->task == 0)
-        lead_init(server);
+        server->lead = lead_new(node);
+    else
+        server->follower = follower_new(&server->shard);
     return server;
 }
 
@@ -123,25 +39,12 @@ void server_free(struct server *server)
 {
     if (!server)
         return;
-    for (struct peer *peer = server->peers; peer; peer = peer->next) {
-        if (peer->staging)
-            barrier_unstage(server->barrier, peer->staging);
-        request_drop(server, peer);
-        peer->standing = PEER_CLOSED;
-    }
-    peers_sweep(server);
-    if (server->lead)
-        lead_fini(server);
-    barrier_free(server->barrier);
-    declaration_free(server->declaration);
-    snapshot_free(server->restored);
-    json_decref(server->restored_record);
-    json_decref(server->recalled_outcome);
-    json_decref(server->outcome.result);
-    json_decref(server->settings);
-    ledger_fini(&server->ledger);
-    free(server->done);
-    free(server->done_stored);
+    lead_free(server->lead);
+    follower_free(server->follower);
+    shard_fini(&server->shard);
+    peers_fini(&server->peers);
+    journal_queue_fini(&server->journal);
+    node_fini(&server->node);
     free(server);
 }
 
@@ -149,237 +52,299 @@ enum status server_recall(struct server *server, const char *key, const char *va
                           struct error *err)
 {
     json_t *json = json_loads(value, JSON_DECODE_ANY, NULL);
-    bool understood = json != NULL;
-    if (understood && strcmp(key, "outcome") == 0)
-        server->recalled_outcome = json_incref(json);
-    else if (understood && server->lead && !done_recall(server, key))
-        understood = shared_recall(&server->lead->shared, key, json);
+    bool understood = json && (!server->lead || lead_recall(server->lead, key, json));
+    if (understood && server->follower && strcmp(key, OUTCOME_KEY) == 0)
+        outcome_recall(&server->follower->outcome, json);
     json_decref(json);
     if (!understood)
         return error_set(err, STATUS_FAILED, "the journal in %s has a damaged entry \"%s\"",
-                         server->config->state.dir, key);
+                         server->node.config->state.dir, key);
     return STATUS_OK;
 }
 
 enum status server_start(struct server *server, int64_t now_us, struct error *err)
 {
-    server->real_now_us = now_us;
-    enum status status = outcome_recall(server, err);
-    if (status == STATUS_OK && server->lead) {
-        const struct config *config = server->config;
-        if (config->sync.async && config->sync.max_staleness + 1 < config->cluster.workers)
-            say(server, LEVEL_WARNING,
-                "sync.max_staleness lets only %d of the %d workers compute at a time",
-                config->sync.max_staleness + 1, config->cluster.workers);
-        shared_finish_recall(&server->lead->shared);
-        recovery_restart(server);
-    }
-    return status;
+    node_set_time(&server->node, now_us);
+    return server->lead ? lead_start(server->lead, err) : follower_start(server->follower, err);
 }
 
 void server_set_time(struct server *server, int64_t now_us)
 {
-    server->now_us += pacing_credit_us(now_us - server->real_now_us, server->tick_us);
-    server->real_now_us = now_us;
+    node_set_time(&server->node, now_us);
 }
 
-struct peer *server_accept(struct server *server, void *connection, bool shared)
-{
-    struct peer *peer = peer_new(server, connection, PEER_NEW);
-    peer->shared = shared;
-    return peer;
-}
+#define JOINED (PEER_CONTENDING | PEER_WORKER | PEER_SHARD | PEER_CONTROL | PEER_LEAD)
+#define OWN_SHARD (PEER_LEAD << 1) /* Either end of the link in memory. */
+#define TENSOR (-1)                /* A payload that the barrier checks and places. */
 
-#define ANYONE (PEER_NEW | PEER_CONTENDING | PEER_WORKER | PEER_FOLLOWER | PEER_CONTROL | PEER_LEAD)
+enum { TO_ANY = 1, TO_LEAD = 2, TO_FOLLOWER = 4, TO_SHARD = 8 };
 
 static const struct route {
     enum message_type type;
-    unsigned senders; /* Of enum standing. */
-    bool lead_only;
-    handler *handle;
+    unsigned senders, receivers;
     int64_t payload_max;
-    /* For tensors, in place of `payload_max`. */
-    enum status (*place)(struct server *, struct peer *, const struct message *, void **,
-                         struct error *);
 } routes[] = {
-    {MSG_PUSH, PEER_WORKER, false, on_push, 0, pushes_place},
-    {MSG_PULL, PEER_WORKER | PEER_LEAD, false, on_pull, 0, NULL},
-    {MSG_CLOSED, PEER_FOLLOWER, true, on_shard_message, 0, NULL},
-    {MSG_PING, ANYONE & ~PEER_NEW, false, on_ping, 0, NULL},
-    {MSG_PONG, ANYONE & ~PEER_NEW, false, on_pong, 0, NULL},
-    {MSG_HELLO, PEER_NEW, false, on_hello, WIRE_HELLO_MAX, NULL},
-    {MSG_OFFER, PEER_WORKER, true, on_offer, WIRE_DOCUMENT_MAX, NULL},
-    {MSG_DECLARE, PEER_WORKER, true, on_declare, WIRE_DOCUMENT_MAX, NULL},
-    {MSG_READY, PEER_WORKER, true, on_ready, 0, NULL},
-    {MSG_SCORE, PEER_WORKER, true, on_score, 0, NULL},
-    {MSG_SKIP, PEER_WORKER, true, on_skip, 0, NULL},
-    {MSG_LEAVE, PEER_WORKER | PEER_CONTENDING, false, on_leave, 0, NULL},
-    {MSG_REQUEST, PEER_CONTROL | PEER_FOLLOWER, true, on_request, REQUEST_PAYLOAD_MAX, NULL},
-    {MSG_READY, PEER_FOLLOWER, true, on_shard_message, 0, NULL},
-    {MSG_HOLDS, PEER_FOLLOWER, true, on_shard_message, 0, NULL},
-    {MSG_REPORT, PEER_FOLLOWER, true, on_shard_message, 0, NULL},
-    {MSG_LACKS, PEER_FOLLOWER, true, on_shard_message, 0, NULL},
-    {MSG_ERROR, PEER_FOLLOWER, true, on_shard_message, 0, NULL},
-    {MSG_VALUES, PEER_FOLLOWER, true, on_gathered_values, LAYOUT_CHUNK_MAX * sizeof(float), NULL},
-    {MSG_GONE, PEER_FOLLOWER, true, on_gathered_gone, 0, NULL},
-    {MSG_ACCEPT, PEER_LEAD, false, on_accept, 0, NULL},
-    {MSG_ORDER, PEER_LEAD, false, on_order, WIRE_DOCUMENT_MAX, NULL},
-    {MSG_DONE, PEER_LEAD, false, on_done, 0, NULL},
-    {MSG_ERROR, PEER_LEAD, false, on_lead_error, 0, NULL},
-    {MSG_REPLY, PEER_LEAD, false, on_lead_reply, WIRE_HELLO_MAX, NULL},
-    {MSG_UNKNOWN, ANYONE & ~PEER_NEW, false, NULL, WIRE_HELLO_MAX, NULL},
+    {MSG_PUSH, PEER_WORKER, TO_LEAD | TO_SHARD, TENSOR},
+    {MSG_PULL, PEER_WORKER | PEER_LEAD, TO_SHARD, 0},
+    {MSG_ACK, OWN_SHARD, TO_LEAD, 0},
+    {MSG_CLOSED, PEER_SHARD, TO_LEAD, 0},
+    {MSG_PING, JOINED, TO_ANY, 0},
+    {MSG_PONG, JOINED, TO_ANY | TO_LEAD, 0},
+    {MSG_HELLO, PEER_NEW, TO_LEAD | TO_FOLLOWER, WIRE_HELLO_MAX},
+    {MSG_OFFER, PEER_WORKER, TO_LEAD, WIRE_DOCUMENT_MAX},
+    {MSG_DECLARE, PEER_WORKER, TO_LEAD, WIRE_DOCUMENT_MAX},
+    {MSG_READY, PEER_WORKER | PEER_SHARD, TO_LEAD, 0},
+    {MSG_SCORE, PEER_WORKER, TO_LEAD, 0},
+    {MSG_SKIP, PEER_WORKER, TO_LEAD, 0},
+    {MSG_LEAVE, PEER_WORKER | PEER_CONTENDING, TO_ANY, 0},
+    {MSG_REQUEST, PEER_CONTROL | PEER_SHARD, TO_LEAD, SHARED_VALUES_MAX * sizeof(double)},
+    {MSG_HOLDS, PEER_SHARD, TO_LEAD, 0},
+    {MSG_REPORT, PEER_SHARD, TO_LEAD, 0},
+    {MSG_LACKS, PEER_SHARD, TO_LEAD, 0},
+    {MSG_VALUES, PEER_SHARD, TO_LEAD, LAYOUT_CHUNK_MAX * sizeof(float)},
+    {MSG_GONE, PEER_SHARD, TO_LEAD, 0},
+    {MSG_ERROR, PEER_SHARD | PEER_LEAD, TO_LEAD | TO_FOLLOWER, 0},
+    {MSG_ORDER, PEER_LEAD, TO_FOLLOWER | TO_SHARD, WIRE_DOCUMENT_MAX},
+    {MSG_ACCEPT, PEER_LEAD, TO_FOLLOWER, 0},
+    {MSG_DONE, PEER_LEAD, TO_FOLLOWER, 0},
+    {MSG_REPLY, PEER_LEAD, TO_FOLLOWER, WIRE_HELLO_MAX},
+    {MSG_UNKNOWN, JOINED, TO_ANY, WIRE_HELLO_MAX},
 };
 
-static enum status find_route(const struct server *server, const struct peer *peer,
-                              const struct message *message, const struct route **out,
-                              struct error *err)
+/* Gives the parts of this psd that take the message. */
+static enum status route(const struct server *server, const struct peer *peer,
+                         const struct message *message, unsigned *receivers, struct error *err)
 {
     const char *name = message_name(message->type);
-    for (const struct route *route = routes; route < routes + COUNT_OF(routes); route++) {
-        if (route->type != message->type || !(route->senders & peer->standing) ||
-            (route->lead_only && !server->lead))
+    for (const struct route *it = routes; it < routes + COUNT_OF(routes); it++) {
+        *receivers = it->receivers & ~(unsigned)(server->lead ? TO_FOLLOWER : TO_LEAD);
+        if (it->type != message->type || !*receivers ||
+            !(it->senders & (peer->standing | (peer->twin ? OWN_SHARD : 0))))
             continue;
-        if (!route->place && message->size > route->payload_max)
+        /* A rightful hello carries the same settings as ours, however long they are. */
+        int64_t limit = it->payload_max + (it->type == MSG_HELLO ? server->settings_size : 0);
+        if (it->payload_max == TENSOR || peer->twin)
+            return STATUS_OK;
+        if (message->size > limit)
             return error_set(err, STATUS_INVALID,
                              "\"%s\" has a payload of %" PRId64 " bytes; the limit is %" PRId64,
-                             name, message->size, route->payload_max);
-        if (message->borrowed && message->type != MSG_PUSH)
-            return error_set(err, STATUS_INVALID, "\"%s\" cannot lend its payload", name);
-        *out = route;
-        return STATUS_OK;
+                             name, message->size, limit);
+        return message->borrowed
+                   ? error_set(err, STATUS_INVALID, "\"%s\" cannot lend its payload", name)
+                   : STATUS_OK;
     }
     return error_set(err, STATUS_INVALID, "\"%s\" is out of place %s", name,
                      peer->standing == PEER_NEW ? "before hello" : "on this connection");
 }
 
+static void deliver(struct server *server, struct peer *peer, const struct message *message)
+{
+    struct error err;
+    unsigned to = 0;
+    enum status status = route(server, peer, message, &to, &err);
+    if (status == STATUS_OK && message->type == MSG_HELLO &&
+        (status = hello_check(&server->node, message, &err)) == STATUS_OK)
+        peer_identify(peer, message);
+    if (status == STATUS_OK && message->type == MSG_LEAVE)
+        peer_close(peer, NULL);
+    /* On a congested connection, what is queued will do as a sign of life. */
+    if (status == STATUS_OK && message->type == MSG_PING && !peer->congested)
+        peer_send(peer, &(struct message){.type = MSG_PONG, .id = message->id});
+    if (status == STATUS_OK && to & TO_LEAD)
+        status = lead_deliver(server->lead, peer, message, &err);
+    if (status == STATUS_OK && to & TO_FOLLOWER)
+        status = follower_deliver(server->follower, peer, message, &err);
+    if (status == STATUS_OK && to & TO_SHARD)
+        status = shard_deliver(&server->shard, peer, message, &err);
+    if (status != STATUS_OK)
+        peer_refuse(peer, &err);
+}
+
+/* The host hears last, as the shard may have to copy what the peer had lent it. */
+static void depart(struct server *server, struct peer *peer, const char *why)
+{
+    if (server->lead)
+        lead_forget(server->lead, peer, why);
+    else if (peer->standing == PEER_LEAD)
+        follower_lose_lead(server->follower, why);
+    shard_forget(&server->shard, peer);
+    if (!peer->twin)
+        server->node.host.close(peer->connection);
+}
+
+/* Every entry point ends with this, so that no event is ever seen ahead of an earlier close.
+ * Returns whether there was anything to do. */
+static bool drain(struct server *server)
+{
+    bool any = false;
+    if (server->node.exiting)
+        FOR_EACH_PEER(peer, &server->node)
+            peer_close(peer, NULL);
+    for (struct peer_event event; peers_take_event(&server->peers, &event); any = true) {
+        if (event.is_departure)
+            depart(server, event.peer, event.message.text);
+        else if (!event.peer->closed)
+            deliver(server, event.peer, &event.message);
+        free(event.text);
+        free(event.payload);
+    }
+    return any;
+}
+
+struct peer *server_accept(struct server *server, void *connection, bool lends)
+{
+    return peer_new(&server->node, connection, PEER_NEW, lends);
+}
+
+struct peer *server_dialled(struct server *server, void *connection)
+{
+    return follower_dialled(server->follower, connection);
+}
+
+void server_dial_failed(struct server *server, const struct error *why)
+{
+    follower_dial_failed(server->follower, why);
+}
+
 void *server_place(struct server *server, struct peer *peer, const struct message *header)
 {
     struct error err;
-    const struct route *route = NULL;
+    unsigned to = 0;
     void *into = NULL;
-    enum status status = find_route(server, peer, header, &route, &err);
-    if (status == STATUS_OK && route->place)
-        status = route->place(server, peer, header, &into, &err);
+    enum status status = route(server, peer, header, &to, &err);
+    if (status == STATUS_OK && header->type == MSG_PUSH)
+        status = shard_place(&server->shard, peer, header, &into, &err);
     if (status != STATUS_OK)
-        peer_refuse(server, peer, &err);
-    return into;
+        peer_refuse(peer, &err);
+    drain(server);
+    return peer->closed ? NULL : into;
 }
 
 void server_deliver(struct server *server, struct peer *peer, const struct message *message)
 {
-    struct error err;
-    const struct route *route = NULL;
-    peer->heard_us = server->now_us;
-    server->bytes_received += message->size;
-    enum status status = find_route(server, peer, message, &route, &err);
-    if (status == STATUS_OK && route->handle)
-        status = route->handle(server, peer, message, &err);
-    if (status != STATUS_OK)
-        peer_refuse(server, peer, &err);
+    peer_heard(peer, message);
+    deliver(server, peer, message);
+    drain(server);
 }
 
 void server_drained(struct server *server, struct peer *peer)
 {
-    peer->lent_step = NEVER;
-    if (!peer->congested)
-        return;
-    peer->congested = false;
-    pulls_feed(server, peer);
-    if (server->lead && peer->standing == PEER_CONTROL)
-        requests_feed(server, peer);
-    if (server->lead && peer->standing == PEER_WORKER)
-        offers_feed(server, &server->lead->members[peer->task]);
+    bool was_congested = peer->congested;
+    peer_drained(peer);
+    if (was_congested)
+        shard_feed(&server->shard, peer);
+    if (was_congested && server->lead)
+        lead_feed(server->lead, peer);
+}
+
+void server_lost(struct server *server, struct peer *peer, const struct error *why)
+{
+    if (why->status == STATUS_FAILED)
+        peer_close(peer, "hung up");
+    else
+        peer_refuse(peer, why);
+    drain(server);
+}
+
+bool server_shed(struct server *server)
+{
+    return peers_shed(&server->node) && drain(server);
+}
+
+static void lose_journal(struct server *server, const struct error *why)
+{
+    if (server->lead)
+        job_abandon(&server->lead->job, why);
+    else
+        shard_fail(&server->shard, why);
 }
 
 void server_disk_done(struct server *server, struct disk_job *job)
 {
-    if (job->work == DISK_JOURNAL) {
-        ledger_committed(server, job);
-    } else if (job->work == DISK_OUTPUT && server->lead) {
-        server->lead->gathered.in_output = false;
-        server->lead->output_written = job->era == server->era;
-        if (job->status != STATUS_OK)
-            job_fail(server, &job->error);
-    } else if (job->era == server->era) {
-        orders_disk_done(server, job);
-    }
+    if (job->work == DISK_OUTPUT || job->work == DISK_RESULT)
+        job_disk_done(&server->lead->job, job);
+    else if (job->work != DISK_JOURNAL)
+        shard_disk_done(&server->shard, job);
+    else if (journal_queue_committed(&server->journal, job) != STATUS_OK)
+        lose_journal(server, &job->error);
     disk_job_free(job);
+    drain(server);
 }
 
 void server_terminate(struct server *server)
 {
-    if (is_terminating(server))
-        return;
-    server->terminate_by_us = server->now_us + TERMINATE_GRACE_US;
-    if (server->barrier && is_durable(server) && !is_over(server))
-        peer_send(server, server->upstream, &(struct message){.type = MSG_REQUEST, .op = OP_SAVE});
+    if (server->follower && !is_terminating(&server->node))
+        follower_ask_for_checkpoint(server->follower);
+    node_terminate(&server->node);
 }
 
 static void tick(struct server *server)
 {
-    server->next_tick_us = server->now_us + server->tick_us;
-    peers_tick(server);
-    if (server->lead) {
-        members_tick(server);
-        status_tick(server);
+    server->next_tick_us = server->node.now_us + server->node.tick_us;
+    peers_tick(&server->node);
+    drain(server);
+    if (server->lead)
+        lead_tick(server->lead);
+    else
+        follower_tick(server->follower);
+}
+
+/* Returns whether anything happened that could let more happen. */
+static bool advance_roles(struct server *server)
+{
+    if (server->lead && !server->shard.lead) { /* Shard 0 dials its lead, as followers do. */
+        struct peer *seat = peer_new_pair(&server->node);
+        shards_seat(&server->lead->job.shards, seat);
+        shard_link(&server->shard, seat->twin);
+        shard_report_for_duty(&server->shard);
     }
-    waits_tick(server);
-}
-
-/* One part's action can enable another's. These change whenever that can be so. */
-struct landmarks {
-    int64_t last_id, phase, verdict, waiting_requests, gathered;
-};
-
-static struct landmarks landmarks_of(const struct server *server)
-{
-    const struct lead *lead = server->lead;
-    return (struct landmarks){server->last_id, lead->phase, server->outcome.verdict,
-                              lead->waiting_requests, lead->gathered.id};
-}
-
-static void advance_lead(struct server *server)
-{
-    struct landmarks before, after = landmarks_of(server);
-    do {
-        before = after;
-        members_advance(server);
-        recovery_advance(server);
-        course_advance(server);
-        outcome_advance(server);
-        requests_advance(server);
-        after = landmarks_of(server);
-    } while (memcmp(&before, &after, sizeof before) != 0 || server->lead->members_dirty);
+    shard_advance(&server->shard);
+    drain(server);
+    if (server->follower)
+        follower_advance(server->follower);
+    return server->lead && lead_advance(server->lead);
 }
 
 int64_t server_advance(struct server *server)
 {
-    server->wake_us = NEVER;
-    if (!server->exiting) {
-        if (server->now_us >= server->next_tick_us)
-            tick(server);
-        pushes_advance(server);
-        if (server->lead)
-            advance_lead(server);
-        else
-            follower_advance(server);
+    struct node *node = &server->node;
+    if (!node->exiting && node->now_us >= server->next_tick_us)
+        tick(server);
+    drain(server);
+    for (bool moved = true; moved;) {
+        struct error err;
+        moved = !node->exiting && advance_roles(server);
+        if (journal_queue_advance(&server->journal, &err) != STATUS_OK) {
+            lose_journal(server, &err);
+            moved = true;
+        }
+        moved |= drain(server) || (server->lead && !server->shard.lead && !node->exiting);
     }
-    ending_advance(server);
-    ledger_advance(server);
-    if (server->has_closed_peers)
-        peers_sweep(server);
-    wake_by(server, server->exiting ? server->now_us + server->tick_us : server->next_tick_us);
-    return MAX_OF(server->wake_us - server->now_us, 0);
+    peers_sweep(&server->peers);
+    node_time_has_come(node, server->next_tick_us);
+    return node_take_idle_us(node);
 }
 
 bool server_has_ended(const struct server *server, enum status *status)
 {
-    *status = server->exit_status;
-    return server->ended;
+    *status = server->journal.broken ? STATUS_FAILED : server->node.exit_status;
+    return server->node.exiting && journal_queue_is_idle(&server->journal);
 }
 
 bool server_is_training(const struct server *server)
 {
-    return server->barrier && !is_over(server) &&
-           server->now_us - server->progress_us < 100 * MILLISECOND;
+    return server->shard.barrier &&
+           server->node.now_us - server->node.progress_us < 100 * MILLISECOND;
+}
+
+json_t *server_status(const struct server *server)
+{
+    return server->lead ? status_of(&server->lead->admission) : follower_status(server->follower);
+}
+
+struct server_parts server_inspect(const struct server *server)
+{
+    return (struct server_parts){&server->shard, server->lead ? &server->lead->job : NULL,
+                                 server->lead ? &server->lead->job.outcome
+                                              : &server->follower->outcome};
 }

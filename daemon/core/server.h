@@ -4,39 +4,10 @@
 #ifndef PSD_CORE_SERVER_H
 #define PSD_CORE_SERVER_H
 
-#include "common/base/log.h"
-#include "daemon/core/barrier.h"
-#include "daemon/core/disk.h"
+#include "daemon/core/node.h"
 
 struct server;
 struct peer;
-
-/* Actions. None may call back into the core. */
-struct server_host {
-    void *context;
-    /* Queues a message, and returns how many of the connection's bytes are unsent. */
-    size_t (*send)(void *connection, const struct message *message);
-    /* Copies the connection's unsent payloads, whose memory is about to change. */
-    void (*spill)(void *connection);
-    /* Sends what is queued and hangs up. The host reports nothing more about this peer, and writes
-     * nothing more to a place that it was given for it. */
-    void (*close)(void *connection);
-    /* Asks for one attempt to reach the lead, after a pause that suits `failures` in a row. */
-    void (*dial_lead)(void *context, int failures);
-    void (*disk)(void *context, struct disk_job *job);
-    void (*log)(void *context, enum log_level level, const char *line);
-    /* The job has an outcome; `result` is its one line of JSON. On the lead only. */
-    void (*conclude)(void *context, const char *result);
-    int64_t (*random_id)(void *context); /* Above zero. */
-    const struct region_allocator *shareable, *unshared;
-    struct parallel parallel;
-};
-
-struct server_options {
-    int task;
-    bool allow_changes;
-    bool output_missing; /* A finished job must write train.output again. */
-};
 
 /* Borrows the configuration. */
 struct server *server_new(const struct config *config, const struct server_options *options,
@@ -54,8 +25,8 @@ enum status server_start(struct server *server, int64_t now_us, struct error *er
 
 void server_set_time(struct server *server, int64_t now_us);
 
-/* `shared`: tensors on this connection are lent, not sent. */
-struct peer *server_accept(struct server *server, void *connection, bool shared);
+/* `lends`: tensors on this connection lie in shared memory. */
+struct peer *server_accept(struct server *server, void *connection, bool lends);
 struct peer *server_dialled(struct server *server, void *connection);
 void server_dial_failed(struct server *server, const struct error *why);
 
@@ -83,13 +54,22 @@ int64_t server_advance(struct server *server);
 
 /* ---- Queries ---- */
 
-/* Once true, every connection is closed and the process should exit with *status. */
+/* Once true, every connection is closed and the process should exit with *status. That is
+ * STATUS_INTERRUPTED if it was terminated before the job had an outcome. */
 bool server_has_ended(const struct server *server, enum status *status);
 
 /* Whether messages are likely very soon, so that polling would pay. */
 bool server_is_training(const struct server *server);
 
 /* What `psctl status --json` prints. The caller owns it. */
-json_t *server_status(struct server *server);
+json_t *server_status(const struct server *server);
+
+/* For the simulator's checks. `job` is NULL on a follower. */
+struct server_parts {
+    const struct shard *shard;
+    const struct job *job;
+    const struct outcome *outcome;
+};
+struct server_parts server_inspect(const struct server *server);
 
 #endif

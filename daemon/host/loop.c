@@ -6,12 +6,14 @@
 #include <sched.h>
 #include <signal.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "common/base/system.h"
 #include "common/base/text.h"
+#include "common/base/thread.h"
 #include "common/base/util.h"
-#include "common/store/atomic_file.h"
+#include "common/store/model_file.h"
 #include "common/transport/regions.h"
 #include "daemon/host/connections.h"
 #include "daemon/host/journal.h"
@@ -23,7 +25,7 @@
 /* While a job trains, the next push is often nearer than a sleeping core's wake-up. */
 #define POLL_BEFORE_SLEEP_US 50
 #define STATUS_INTERVAL_US SECOND
-#define LAST_WRITES_MS 10000
+#define LAST_WRITES_SECONDS 10
 
 struct server *host_event(struct host *host)
 {
@@ -48,13 +50,19 @@ static void host_log(void *context, enum log_level level, const char *line)
     log_line(level, "%s", line);
 }
 
-static void host_conclude(void *context, const char *result)
+static bool host_output_is_intact(void *context, const struct declaration *model,
+                                  const char *digest)
 {
-    const char *path = ((struct host *)context)->resources->result_path;
-    struct iovec line[] = {{(void *)result, strlen(result)}, {"\n", 1}};
-    struct error err;
-    if (path && atomic_file_write(path, line, COUNT_OF(line), &err) != STATUS_OK)
-        log_line(LEVEL_WARNING, "%s", err.text);
+    const struct config *config = ((struct host *)context)->resources->config;
+    const char *output = config->train.output, *history = config->train.history;
+    if (output && !model_file_matches(output, model, digest)) {
+        log_line(LEVEL_WARNING,
+                 "%s is not the model that the job finished with, and will be written again",
+                 output);
+        return false;
+    }
+    struct stat info;
+    return !history || (stat(history, &info) == 0 && info.st_size > 0);
 }
 
 static int64_t host_random_id(void *context)
@@ -90,26 +98,32 @@ static void tell_systemd(uv_timer_t *timer)
     notify_watchdog();
 }
 
-/* A thread that is stuck in the disk cannot be cancelled, and both the loop and exit() would wait
- * for it. Whatever it writes is atomic, and nobody counts on it any more. */
-static void abandon_disk(uv_timer_t *timer)
+/* A thread that is stuck in the disk cannot be cancelled, and the loop, the closing of the journal
+ * and exit() would each wait for ever. Whatever is being written is atomic, and nobody counts on it
+ * any more. */
+static void *abandon_disk(void *exit_status)
 {
-    enum status status;
-    server_has_ended(((struct host *)timer->data)->server, &status);
+    for (unsigned left = LAST_WRITES_SECONDS; left > 0;)
+        left = sleep(left);
     log_line(LEVEL_WARNING, "exiting with a write to the disk unfinished");
-    _exit((int)status);
+    _exit(*(const int *)exit_status);
 }
 
-static void stop_serving(struct host *host)
+static void stop_serving(struct host *host, enum status status)
 {
+    static int exit_status; /* The thread outlives the host. */
+    pthread_t thread;
+    exit_status = host->exit_status =
+        status == STATUS_INTERRUPTED ? host->exit_status : (int)status;
+    if (thread_start(&thread, abandon_disk, &exit_status))
+        pthread_detach(thread);
     notify_stopping();
     connections_stop(host->connections);
     metrics_stop(host->metrics);
     if (host->dialler)
         uv_close((uv_handle_t *)&host->dial_poll, NULL);
     uv_close((uv_handle_t *)&host->after_events, NULL);
-    uv_timer_start(&host->deadline, abandon_disk, LAST_WRITES_MS, 0);
-    uv_unref((uv_handle_t *)&host->deadline);
+    uv_close((uv_handle_t *)&host->deadline, NULL);
     uv_close((uv_handle_t *)&host->heartbeat, NULL);
     uv_close((uv_handle_t *)&host->polling, NULL);
     /* They stay armed, so that a late SIGTERM cannot turn the exit status into a signal. */
@@ -141,7 +155,7 @@ static void settle(struct host *host)
 
     enum status status;
     if (server_has_ended(host->server, &status)) {
-        stop_serving(host);
+        stop_serving(host, status);
         return;
     }
     uv_update_time(&host->loop);
@@ -274,14 +288,13 @@ static void close_loop(struct host *host)
         uv_close((uv_handle_t *)&host->signals[i], NULL);
     signal(SIGTERM, SIG_IGN);
     signal(SIGINT, SIG_IGN);
-    uv_close((uv_handle_t *)&host->deadline, NULL);
     connections_free(host->connections);
     uv_loop_close(&host->loop);
 }
 
-enum status host_run(struct resources *resources, struct error *err)
+int host_run(struct resources *resources, int terminated_status, struct error *err)
 {
-    struct host host = {.resources = resources};
+    struct host host = {.resources = resources, .exit_status = terminated_status};
     int problem = uv_loop_init(&host.loop);
     if (problem != 0)
         return error_set(err, STATUS_FAILED, "cannot start the event loop: %s",
@@ -296,7 +309,7 @@ enum status host_run(struct resources *resources, struct error *err)
         .dial_lead = host_dial_lead,
         .disk = host_disk,
         .log = host_log,
-        .conclude = host_conclude,
+        .output_is_intact = host_output_is_intact,
         .random_id = host_random_id,
         .shareable = resources->offer.fd >= 0 ? &shareable_regions : &private_regions,
         .unshared = &private_regions,
@@ -316,17 +329,14 @@ enum status host_run(struct resources *resources, struct error *err)
     if (status == STATUS_OK)
         notify_ready();
     else
-        stop_serving(&host);
+        stop_serving(&host, status);
     uv_run(&host.loop, UV_RUN_DEFAULT);
-    if (status == STATUS_OK) {
-        err->status = STATUS_OK;
-        server_has_ended(host.server, &status);
-    }
+    err->status = status;
 
     close_loop(&host);
     server_free(host.server);
     dialler_free(host.dialler);
     storage_free(host.storage);
     update_pool_free(host.pool);
-    return status;
+    return host.exit_status;
 }

@@ -21,12 +21,14 @@ struct host {
     uv_timer_t deadline, heartbeat;
     uv_idle_t polling;
     uv_signal_t signals[2];
+    int exit_status; /* Until the end, the one for SIGTERM in mid-job. */
     bool has_events;
     int64_t active_us; /* When the last event came. */
 };
 
-/* Serves until the job is over. Errors that the core has not logged come back in `err`. */
-enum status host_run(struct resources *resources, struct error *err);
+/* Serves until the job is over, and returns the exit status. Errors that the core has not logged
+ * come back in `err`. */
+int host_run(struct resources *resources, int terminated_status, struct error *err);
 
 /* To be called before any event is given to the core. Returns the core. */
 struct server *host_event(struct host *host);

@@ -32,8 +32,6 @@ static enum status check_outputs(struct resources *resources, struct error *err)
     if (resources->options.task != 0)
         return STATUS_OK;
     const char *output = config->train.output, *history = config->train.history;
-    resources->options.output_missing =
-        (output && access(output, F_OK) != 0) || (history && access(history, F_OK) != 0);
     enum status status = check_output("train.output", output, err);
     if (status == STATUS_OK)
         status = check_output("train.history", history, err);

@@ -1,7 +1,11 @@
 #include "daemon/host/storage.h"
 
+#include <string.h>
+
+#include "common/store/atomic_file.h"
 #include "common/store/checkpoint.h"
 #include "common/store/model_file.h"
+#include "common/store/state_dir.h"
 #include "daemon/core/alloc.h"
 #include "daemon/host/history_file.h"
 #include "daemon/host/journal.h"
@@ -13,7 +17,7 @@ struct lane {
 };
 
 struct storage {
-    struct lane files, journal;
+    struct lane files, journal, result;
 };
 
 static enum status write_output(const struct config *config, struct disk_job *job)
@@ -24,6 +28,12 @@ static enum status write_output(const struct config *config, struct disk_job *jo
     if (status == STATUS_OK && config->train.history)
         status = history_write(config->train.history, config->job, &job->history, &job->error);
     return status;
+}
+
+static enum status write_result(const char *path, struct disk_job *job)
+{
+    struct iovec line[] = {{job->result, strlen(job->result)}, {"\n", 1}};
+    return path ? atomic_file_write(path, line, COUNT_OF(line), &job->error) : STATUS_OK;
 }
 
 static enum status perform(const struct resources *resources, struct disk_job *job)
@@ -41,16 +51,32 @@ static enum status perform(const struct resources *resources, struct disk_job *j
         return checkpoint_prune(dir, shard, shards, job->ids, job->id_count, &job->error);
     case DISK_OUTPUT:
         return write_output(resources->config, job);
+    case DISK_RESULT:
+        return write_result(resources->result_path, job);
     case DISK_JOURNAL:
         break;
     }
     return journal_commit(resources->journal, job->changes, job->change_count, &job->error);
 }
 
+static enum status check_folder(const struct resources *resources, struct disk_job *job)
+{
+    const char *dir = resources->config->state.dir;
+    if (!dir || job->work == DISK_OUTPUT || job->work == DISK_RESULT)
+        return STATUS_OK;
+    return state_dir_verify(dir, resources->options.task, resources->state_lock_fd, &job->error);
+}
+
+/* The folder is checked before, as it may now be another job's, and after, as it may just have
+ * gone. */
 static void work(uv_work_t *request)
 {
     struct lane *lane = request->data;
-    lane->running->status = perform(lane->host->resources, lane->running);
+    const struct resources *resources = lane->host->resources;
+    struct disk_job *job = lane->running;
+    if ((job->status = check_folder(resources, job)) == STATUS_OK &&
+        (job->status = perform(resources, job)) == STATUS_OK)
+        job->status = check_folder(resources, job);
 }
 
 static void start_next(struct lane *lane);
@@ -77,7 +103,9 @@ static void start_next(struct lane *lane)
 
 void storage_submit(struct storage *storage, struct disk_job *job)
 {
-    struct lane *lane = job->work == DISK_JOURNAL ? &storage->journal : &storage->files;
+    struct lane *lane = job->work == DISK_JOURNAL  ? &storage->journal
+                        : job->work == DISK_RESULT ? &storage->result
+                                                   : &storage->files;
     struct disk_job **end = &lane->waiting;
     while (*end)
         end = &(*end)->next;
@@ -88,7 +116,7 @@ void storage_submit(struct storage *storage, struct disk_job *job)
 struct storage *storage_new(struct host *host)
 {
     struct storage *storage = ALLOC(struct storage, 1);
-    storage->files.host = storage->journal.host = host;
+    storage->files.host = storage->journal.host = storage->result.host = host;
     return storage;
 }
 

@@ -7,7 +7,7 @@ C_SOURCES = $(call sources,-name '*.c')
 SHELL_SOURCES = $(sort $(call scripts,sh|bash) $(call sources,-name '*.bash'))
 PYTHON_SOURCES = $(sort $(call scripts,python3) $(call sources,-name '*.py'))
 TYPED_SOURCES = $(filter-out tests/%,$(PYTHON_SOURCES))
-LINTS := $(addprefix lint-,format includes shell man python warnings tidy)
+LINTS := $(addprefix lint-,format includes calls shell man python warnings tidy)
 
 .PHONY: lint $(LINTS)
 
@@ -20,6 +20,10 @@ lint-format:
 
 lint-includes:
 	scripts/check-includes
+
+# After the warnings' objects, which it reads.
+lint-calls: lint-warnings
+	scripts/check-calls $(patsubst %.c,$(BUILD)/strict/obj/%.o,$(filter daemon/%,$(C_SOURCES)))
 
 lint-shell:
 	shellcheck $(SHELL_SOURCES)

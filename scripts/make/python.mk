@@ -10,7 +10,7 @@ wheel: $(BUILD)/$(SONAME)
 test-torch: all
 	@$(PYTHON) -c 'import torch, safetensors'
 	PSD_BUILD=$(abspath $(BUILD)) $(PYTHON) -m pytest -rs tests/cluster/test_python_torch.py \
-	    $(PYTEST_FLAGS)
+	    tests/cluster/test_torchrun.py $(PYTEST_FLAGS)
 
 # These programs include psd.h as it is installed.
 $(foreach dir,config/examples tests/cluster/clients,$(BUILD)/strict/obj/$(dir)/%.o \

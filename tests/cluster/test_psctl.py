@@ -122,12 +122,13 @@ def test_a_stopped_job_has_its_model_and_resumes(make_job, shards):
     assert job.model() == run_to(make_job, step + 10).model()
 
 
-def test_stop_before_training_ends_everybody(make_job):
+def test_stop_before_training_ends_everybody_latecomers_too(make_job):
     job = make_job(training({"timeouts.worker": "never"}, shards=2))
     shards, worker = job.start_shards(), job.worker(1)
     job.wait_joined(1)
     assert job.ask("stop")["step"] == 0
-    assert job.finish(shards, [worker])["state"] == "stopped"
+    assert worker.result()["state"] == "stopped"
+    assert job.finish(shards, [job.worker(0)])["state"] == "stopped"
 
 
 def test_stop_ends_a_psd_that_only_serves(make_job):

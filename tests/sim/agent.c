@@ -60,6 +60,22 @@ static void finish(struct process *process, const struct message *reply)
         user_answered(process, reply);
 }
 
+static void check_export(const struct process *process, const struct message *model)
+{
+    const struct scenario *scenario = &world.scenario;
+    size_t size = (size_t)model->size;
+    bool is_best = process->agent.request.view == VIEW_BEST;
+    if (process->saw_outcome && memcmp(model->payload, world.output, size) != 0)
+        violation("a finished job served other weights than its output's");
+    /* Where timing decides the result, shards need not be at one step while workers are missing. */
+    if (!scenario->exact)
+        return;
+    world.coverage.best_exports += is_best && scenario->best_step[model->step] > 0;
+    /* The job may have ended since the request, and then serves its result for either view. */
+    if (is_best || memcmp(model->payload, scenario->versions[model->step], size) != 0)
+        check_best("an exported model", model->payload, 0, scenario->total, model->step);
+}
+
 void agent_deliver(struct process *process, const struct message *message)
 {
     struct agent *agent = &process->agent;
@@ -69,11 +85,7 @@ void agent_deliver(struct process *process, const struct message *message)
     } else if (message->type == MSG_ACCEPT) {
         send_request(agent, message->since);
     } else if (message->type == MSG_VALUES) {
-        /* Where timing decides the result, shards need not be at one step while workers are
-         * missing. */
-        if (world.scenario.exact)
-            check_values("an exported model", message->payload, message->offset,
-                         message->size / (int64_t)sizeof(float), message->step);
+        check_export(process, message);
         finish(process, message);
     } else if (message->type == MSG_REPLY &&
                (agent->request.op != OP_MODEL || message->status != STATUS_OK)) {
@@ -83,29 +95,28 @@ void agent_deliver(struct process *process, const struct message *message)
     }
 }
 
-void user_start(int task)
+void user_start(int task, bool wants_stop)
 {
     struct process *process = process_new(PROCESS_USER, task);
-    process->requests_left = 1 + (int)draw(12);
-    process->act_us = draw_delay_us(20 * MILLISECOND);
+    process->wants_stop = wants_stop;
+    process->requests_left = wants_stop ? 1 : 1 + (int)draw(12);
+    process->act_us = world.now_us + draw_delay_us((wants_stop ? 1 : 20) * MILLISECOND);
 }
 
 static void ask_something(struct process *process)
 {
     static const double one = 1;
     static const enum request_op others[] = {OP_SAVE, OP_MODEL, OP_MODEL, OP_STATUS, OP_LIST};
-    const struct config *config = &world.scenario.config;
-    if (config->state.dir && world.faults_left > 0 &&
-        config->sync.on_worker_loss != WORKER_LOSS_ABORT && one_in(25)) {
-        world.faults_left--;
+    process->saw_outcome = world.has_finished;
+    if (process->wants_stop) {
         agent_ask(process, (struct message){.op = OP_STOP});
     } else if (one_in(2)) {
         agent_ask(process, (struct message){
                                .op = OP_ADD, .name = "sum", .payload = &one, .size = sizeof one});
         world.adds_begun++;
     } else {
-        agent_ask(process,
-                  (struct message){.op = others[draw(COUNT_OF(others))], .view = VIEW_EXACT});
+        agent_ask(process, (struct message){.op = others[draw(COUNT_OF(others))],
+                                            .view = one_in(2) ? VIEW_EXACT : VIEW_BEST});
     }
 }
 

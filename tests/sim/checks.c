@@ -3,6 +3,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "common/job/digest.h"
 #include "tests/sim/sim.h"
 
 void check_values(const char *what, const float *values, int64_t first, int64_t count, int64_t step)
@@ -18,6 +19,67 @@ void check_values(const char *what, const float *values, int64_t first, int64_t 
             violation("%s has had %g updates in %" PRId64 " steps", what, values[i], step);
 }
 
+static int64_t kept_step(int64_t step, bool validated)
+{
+    int64_t best = world.scenario.best_step[validated ? step : MAX_OF(step - 1, 0)];
+    return best ? best : step;
+}
+
+void check_best(const char *what, const float *values, int64_t first, int64_t count, int64_t step)
+{
+    const float *unvalidated = world.scenario.versions[kept_step(step, false)] + first;
+    if (!world.scenario.exact || memcmp(values, unvalidated, (size_t)count * sizeof *values) != 0)
+        check_values(what, values, first, count, kept_step(step, true));
+}
+
+bool output_has_digest(const char *digest)
+{
+    char actual[DIGEST_TEXT_SIZE];
+    digest_text(world.output, (size_t)world.scenario.total * sizeof(float), actual);
+    return world.has_output && strcmp(digest, actual) == 0;
+}
+
+/* The result, the output and the last checkpoint must be of one step, and of the same weights. */
+static void check_agreement(const char *digest, int64_t step, bool finished)
+{
+    const struct scenario *scenario = &world.scenario;
+    size_t size = (size_t)scenario->total * sizeof(float);
+    float stored[SIM_VALUES_MAX];
+    if (!output_has_digest(digest))
+        violation("the output is not the one that the result names");
+    if (finished)
+        check_values("the output", world.output, 0, scenario->total, kept_step(step, true));
+    else if (scenario->config.state.dir || !scenario->config.sync.async)
+        check_best("a stopped job's output", world.output, 0, scenario->total, step);
+    if (!scenario->config.state.dir || world.has_damage)
+        return;
+    if (disk_export(stored) != step)
+        violation("the job ended at step %" PRId64 ", and its last checkpoint is not of that step",
+                  step);
+    if (memcmp(stored, world.output, size) != 0)
+        violation("the last checkpoint holds other weights than the output");
+}
+
+void check_result(const char *text)
+{
+    json_t *result = must(json_loads(text, 0, NULL));
+    const char *state = json_string_value(json_object_get(result, "state"));
+    const char *digest = json_string_value(json_object_get(result, "weights_digest"));
+    int64_t step = json_integer_value(json_object_get(result, "steps"));
+    bool stopped = strcmp(state, "stopped") == 0, failed = strcmp(state, "failed") == 0;
+    if (!stopped && !failed && (step != world.scenario.last_step || !digest))
+        violation("the job finished at step %" PRId64 ", not at its last", step);
+    if (!world.has_damage && step < world.committed_step)
+        violation("the result has fewer steps than a committed checkpoint");
+    if (digest)
+        check_agreement(digest, step, !stopped);
+    world.coverage.stops += stopped;
+    world.coverage.stops_in_validation +=
+        stopped && digest && course_needs_validation(&lead_job()->course, step);
+    world.has_finished = world.has_finished || (!stopped && !failed);
+    json_decref(result);
+}
+
 static void check_start_barrier(void)
 {
     int seen = 0;
@@ -27,44 +89,44 @@ static void check_start_barrier(void)
         violation("a step was taken with only %d workers started", seen);
 }
 
-static void check_shard(const struct server *server, const struct server *lead)
+static void check_shard(const struct shard *shard, const struct shard *first)
 {
-    const struct values *values = &server->barrier->values;
+    const struct values *values = &shard->barrier->values;
     if (values->version == STEP_INIT || values->range.count == 0)
         return;
     check_values("a shard", values->full[values->version & 1]->base, values->range.first,
                  values->range.count, values->version);
     if (values->version > 0)
         check_start_barrier();
-    int64_t allowed = server->config->sync.max_staleness + 1;
-    if (lead && lead->barrier && lead->generation == server->generation &&
-        llabs(values->version - lead->barrier->values.version) > allowed)
+    int64_t allowed = world.scenario.config.sync.max_staleness + 1;
+    if (first && first->barrier && first->generation == shard->generation &&
+        llabs(values->version - first->barrier->values.version) > allowed)
         violation("two shards are more than %" PRId64 " steps apart", allowed);
 }
 
-static void check_lead(const struct server *server)
+static void check_lead(const struct job *job)
 {
     int count;
-    world.committed_step = MAX_OF(world.committed_step, checkpoints_newest_step(server));
+    world.committed_step = MAX_OF(world.committed_step, checkpoints_newest_step(&job->checkpoints));
     if (!world.has_damage && disk_newest_common(&count) < world.committed_step)
         violation("the committed checkpoint of step %" PRId64 " is not on every disk",
                   world.committed_step);
-    if (!world.has_damage && server->lead->phase == PHASE_RUNNING &&
-        server->barrier->values.version < world.committed_step && world.committed_step >= 0)
+    if (!world.has_damage && job->recovery.phase == RECOVERY_DONE &&
+        job->slots.step < world.committed_step)
         violation("the job went back behind the committed step %" PRId64, world.committed_step);
-    if (server->lead->max_staleness > server->config->sync.max_staleness)
-        violation("a gradient %" PRId64 " steps old was applied", server->lead->max_staleness);
+    if (job->dealer.max_staleness > world.scenario.config.sync.max_staleness)
+        violation("a gradient %" PRId64 " steps old was applied", job->dealer.max_staleness);
 }
 
 /* Without a rollback, every step has had exactly the slots that it needs applied. */
-static void check_counts(const struct server *server)
+static void check_counts(const struct job *job)
 {
     const struct scenario *scenario = &world.scenario;
-    if (!is_over(server) || server->lead->resumed_from >= 0 || server->lead->recoveries > 0 ||
-        !server->barrier)
+    if (!job_is_over(job) || job->recovery.resumed_from >= 0 || job->recovery.rollbacks > 0 ||
+        !job_has_values(job))
         return;
     int64_t needed = 0;
-    for (int64_t step = 0; step < steps_closed(server); step++) {
+    for (int64_t step = 0; step < job->slots.step; step++) {
         struct slice slices[5];
         int filled = 0;
         plan_slices(&scenario->plan, SET_TRAIN, step, slices);
@@ -72,28 +134,31 @@ static void check_counts(const struct server *server)
             filled += slices[slot].rows > 0;
         needed += MAX_OF(1, filled - scenario->config.sync.backup_workers);
     }
-    if (server->verdicts[VERDICT_APPLIED] != needed)
+    if (job->dealer.verdicts[VERDICT_APPLIED] != needed)
         violation("%" PRId64 " pushes are counted as applied, not %" PRId64,
-                  server->verdicts[VERDICT_APPLIED], needed);
+                  job->dealer.verdicts[VERDICT_APPLIED], needed);
 }
 
 void check_event(void)
 {
     const struct process *lead = process_find(PROCESS_SHARD, 0);
     if (lead) {
-        check_lead(lead->server);
-        check_counts(lead->server);
+        check_lead(lead->parts.job);
+        check_counts(lead->parts.job);
     }
     for (const struct process *it = world.processes; it < world.processes + SIM_PROCESSES_MAX; it++)
-        if (it->server && it->server->barrier)
-            check_shard(it->server, lead ? lead->server : NULL);
+        if (it->server && it->parts.shard->barrier)
+            check_shard(it->parts.shard, lead ? lead->parts.shard : NULL);
 }
 
 void check_end(void)
 {
-    if (world.has_output != (world.doom == DOOM_NONE) || !world.lead_has_left)
-        violation("%s", world.doom == DOOM_NONE ? "the job did not finish"
-                                                : "a failed job wrote its output");
+    bool stopped_for_good = world.coverage.stops > 0 && !world.scenario.config.state.dir;
+    if (!world.lead_has_left ||
+        (world.doom == DOOM_NONE && !world.has_finished && !stopped_for_good))
+        violation("the job did not finish");
+    if (world.doom != DOOM_NONE && world.has_output)
+        violation("a failed job wrote its output");
     for (const struct process *it = world.processes; it < world.processes + SIM_PROCESSES_MAX; it++)
         if (it->alive)
             violation("a process is left");

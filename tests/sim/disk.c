@@ -40,15 +40,32 @@ static void list(const struct disk *disk, struct disk_job *job)
     }
 }
 
+static bool is_listed_before(struct checkpoint_id a, struct checkpoint_id b)
+{
+    return a.step != b.step ? a.step > b.step : a.generation > b.generation;
+}
+
+static const float *result_in(const struct snapshot *snapshot)
+{
+    const float *best = snapshot_find(snapshot, "best");
+    return best ? best : snapshot_find(snapshot, "values");
+}
+
 static void write_checkpoint(int shard, const struct snapshot *snapshot)
 {
     struct range range = layout_range(snapshot->total, shard, snapshot->shards);
     check_values("a checkpoint", snapshot_find(snapshot, "values"), range.first, range.count,
                  snapshot->id.step);
+    check_best("a checkpoint's best", result_in(snapshot), range.first, range.count,
+               snapshot->id.step);
+    const struct stored *newest = world.disks[shard].checkpoints;
+    world.coverage.saved_again += shard == 0 && newest &&
+                                  newest->snapshot->id.step == snapshot->id.step &&
+                                  strcmp(newest->snapshot->record, snapshot->record) != 0;
     struct stored *stored = find(shard, snapshot->id);
     if (!stored) {
         struct stored **at = &world.disks[shard].checkpoints;
-        while (*at && (*at)->snapshot->id.step > snapshot->id.step)
+        while (*at && is_listed_before((*at)->snapshot->id, snapshot->id))
             at = &(*at)->next;
         stored = ALLOC(struct stored, 1);
         stored->next = *at;
@@ -85,17 +102,6 @@ static void commit(struct disk *disk, const struct disk_job *job)
             json_object_del(disk->journal, it->key);
 }
 
-/* A job that is stopped writes the model too, as it stands. */
-static void write_output(const struct disk_job *job)
-{
-    const struct scenario *scenario = &world.scenario;
-    const struct lead *lead = process_find(PROCESS_SHARD, 0)->server->lead;
-    if (lead->stop_wanted && lead->ending != JOB_FINISHED && lead->ending != JOB_EARLY_STOPPED)
-        return;
-    check_values("the output", job->values, 0, scenario->total, scenario->output_step);
-    world.has_output = true;
-}
-
 void disk_perform(int shard, struct disk_job *job)
 {
     struct disk *disk = &world.disks[shard];
@@ -121,7 +127,10 @@ void disk_perform(int shard, struct disk_job *job)
         prune(disk, job->ids, job->id_count);
         break;
     case DISK_OUTPUT:
-        write_output(job);
+        memcpy(world.output, job->values, (size_t)world.scenario.total * sizeof(float));
+        world.has_output = true;
+        break;
+    case DISK_RESULT:
         break;
     case DISK_JOURNAL:
         commit(disk, job);
@@ -140,20 +149,38 @@ bool disk_has_outcome(int shard)
     return json_object_get(world.disks[shard].journal, "outcome") != NULL;
 }
 
-int64_t disk_newest_common(int *count)
+static const struct stored *next_common(const struct stored *own)
 {
-    int64_t newest = -1;
-    *count = 0;
-    for (const struct stored *own = world.disks[0].checkpoints; own; own = own->next) {
+    for (; own; own = own->next) {
         bool readable = true;
         for (int shard = 0; readable && shard < world.scenario.config.cluster.shards; shard++) {
             const struct stored *stored = find(shard, own->snapshot->id);
             readable = stored && !stored->damaged;
         }
-        *count += readable;
-        newest = readable ? MAX_OF(newest, own->snapshot->id.step) : newest;
+        if (readable)
+            break;
     }
-    return newest;
+    return own;
+}
+
+int64_t disk_newest_common(int *count)
+{
+    const struct stored *newest = next_common(world.disks[0].checkpoints);
+    *count = 0;
+    for (const struct stored *it = newest; it; it = next_common(it->next))
+        ++*count;
+    return newest ? newest->snapshot->id.step : -1;
+}
+
+int64_t disk_export(float *values)
+{
+    const struct stored *newest = next_common(world.disks[0].checkpoints);
+    for (int shard = 0; newest && shard < newest->snapshot->shards; shard++) {
+        struct range range = layout_range(world.scenario.total, shard, newest->snapshot->shards);
+        memcpy(values + range.first, result_in(find(shard, newest->snapshot->id)->snapshot),
+               (size_t)range.count * sizeof *values);
+    }
+    return newest ? newest->snapshot->id.step : -1;
 }
 
 void disk_damage_newest(int shard)

@@ -48,7 +48,7 @@ void faults_note_exit(struct process *process, enum status status, bool finished
     if (!is_truthful(process, status))
         violation("%s %d exited with status %d: %s", kind == PROCESS_SHARD ? "psd" : "worker", task,
                   (int)status,
-                  process->server ? process->server->outcome.error.text
+                  process->server ? process->parts.outcome->error.text
                                   : client_facts(process->client)->error.text);
     finished = finished || world.doom != DOOM_NONE;
     world.coverage.fenced += status == STATUS_REFUSED;
@@ -73,10 +73,8 @@ static void kill_process(struct process *process, bool silently)
     enum process_kind kind = process->kind;
     int task = process->task;
     bool stays_dead = may_stay_dead(process) && one_in(3);
-    const struct process *lead = process_find(PROCESS_SHARD, 0);
     world.coverage.ending_crashes +=
-        kind == PROCESS_SHARD && lead &&
-        (lead->server->lead->ending != JOB_OPEN || is_over(lead->server));
+        kind == PROCESS_SHARD && lead_job() && lead_job()->state >= JOB_SAVING;
     world.has_deserter = world.has_deserter || stays_dead;
     trace(process, silently ? "loses power" : "is killed");
     process_end(process, silently);
@@ -111,10 +109,24 @@ static void damage_checkpoint(struct process *process)
     kill_process(process, false);
 }
 
+/* With every worker gone at once, the step that they were pushing stays as it is. */
+static void kill_workers(void)
+{
+    for (struct process *it = world.processes; it < world.processes + SIM_PROCESSES_MAX; it++)
+        if (it->alive && it->kind == PROCESS_WORKER)
+            kill_process(it, false);
+}
+
+static void stop_job(void)
+{
+    if (!process_find(PROCESS_USER, SIM_USERS))
+        user_start(SIM_USERS, true);
+}
+
 static void harm(struct process *process)
 {
     bool is_shard = process->kind == PROCESS_SHARD;
-    switch (draw(8)) {
+    switch (draw(10)) {
     case 0:
         process->frozen_until_us = world.now_us + draw_outage_us();
         trace(process, "freezes");
@@ -146,6 +158,15 @@ static void harm(struct process *process)
         if (is_shard)
             damage_checkpoint(process);
         break;
+    case 6:
+        kill_workers();
+        if (one_in(2))
+            stop_job();
+        break;
+    case 7:
+        if (one_in(2))
+            stop_job();
+        break;
     default:
         kill_process(process, false);
     }
@@ -156,6 +177,9 @@ void faults_inject(void)
     const struct config *config = &world.scenario.config;
     if (world.faults_left == 0 || world.lead_has_left || !one_in((uint64_t)world.fault_odds))
         return;
+    const struct job *job = lead_job();
+    if (world.aims_at_ending && !(job && job_step(job) >= world.scenario.last_step - 1))
+        return;
     bool harms_shard = config->state.dir && one_in(3);
     struct process *process =
         harms_shard ? process_find(PROCESS_SHARD, (int)draw((uint64_t)config->cluster.shards))
@@ -163,6 +187,7 @@ void faults_inject(void)
     if (!process)
         return;
     world.faults_left--;
+    world.coverage.ending_faults += job && job_step(job) == world.scenario.last_step;
     /* Losing a shard must not be taken for losing a worker. */
     if (config->sync.on_worker_loss != WORKER_LOSS_ABORT)
         harm(process);

@@ -19,14 +19,22 @@ static const struct {
     size_t offset;
     int64_t least;
 } cases[] = {
-    {"takeovers", offsetof(struct coverage, takeovers), 500},
+    {"takeovers after a worker's loss", offsetof(struct coverage, orphans), 150},
+    {"takeovers of an overdue slot", offsetof(struct coverage, overdue), 150},
     {"rollbacks", offsetof(struct coverage, rollbacks), 50},
     {"shards left a step apart", offsetof(struct coverage, shards_apart), 20},
     {"payloads cut short", offsetof(struct coverage, partial_chunks), 10},
     {"replaced workers fenced", offsetof(struct coverage, fenced), 10},
     {"fallbacks from a damaged checkpoint", offsetof(struct coverage, fallbacks), 5},
     {"writes resent", offsetof(struct coverage, resends), 3},
-    {"shards lost in the ending", offsetof(struct coverage, ending_crashes), 5},
+    {"faults after the last step", offsetof(struct coverage, ending_faults), 200},
+    {"shards lost in the ending", offsetof(struct coverage, ending_crashes), 20},
+    {"steps saved again once validated", offsetof(struct coverage, saved_again), 2},
+    {"stops", offsetof(struct coverage, stops), 50},
+    {"stops in a validation", offsetof(struct coverage, stops_in_validation), 3},
+    {"stops with a step partly applied", offsetof(struct coverage, stops_rolled_back), 2},
+    {"exports of the best values", offsetof(struct coverage, best_exports), 10},
+    {"outputs written again", offsetof(struct coverage, rewrites), 1},
     {"jobs that had to fail", offsetof(struct coverage, doomed), 10},
 };
 

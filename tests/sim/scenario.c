@@ -139,7 +139,7 @@ static void take_step(struct scenario *scenario, int64_t step, float state[2][SI
         weights[used++] = (float)((double)slices[slot].rows / rows);
     }
     double rate =
-        optimizer_rate(&config->optimizer, step, scenario->plan.epoch_steps, scenario->plan.steps);
+        schedule_rate(&config->optimizer, step, scenario->plan.epoch_steps, scenario->plan.steps);
     struct optimizer_step scalars = optimizer_prepare(&config->optimizer, rate, step + 1);
     struct optimizer_span span = {.count = total,
                                   .values = scenario->versions[step],
@@ -172,16 +172,16 @@ static void train_alone(struct scenario *scenario)
     double best_loss = INFINITY;
     while (step < scenario->plan.steps) {
         take_step(scenario, step++, state);
+        scenario->best_step[step] = best_step;
         if (!patience || step % epoch_steps != 0)
             continue;
         double loss = validation_loss(scenario, step);
-        best_step = loss < best_loss ? step : best_step;
+        scenario->best_step[step] = best_step = loss < best_loss ? step : best_step;
         best_loss = MIN_OF(loss, best_loss);
         if (step - best_step >= patience * epoch_steps)
             break;
     }
     scenario->last_step = step;
-    scenario->output_step = best_step ? best_step : step;
 }
 
 void scenario_draw(struct scenario *scenario)
@@ -190,7 +190,7 @@ void scenario_draw(struct scenario *scenario)
     draw_declaration(scenario);
     for (int64_t i = 0; i < scenario->total; i++)
         scenario->versions[0][i] = !scenario->exact && i % COUNTER_STRIDE == 0 ? 0 : noise(-1, i);
-    scenario->last_step = scenario->output_step = scenario->plan.steps;
+    scenario->last_step = scenario->plan.steps;
     if (scenario->exact)
         train_alone(scenario);
     if (world.verbose) {

@@ -29,7 +29,11 @@ static void host_dial_lead(void *context, int failures)
 static void host_disk(void *context, struct disk_job *job)
 {
     struct process *process = context;
-    int lane = job->work == DISK_JOURNAL;
+    int lane = job->work == DISK_JOURNAL ? 1 : job->work == DISK_RESULT ? 2 : 0;
+    if (job->work == DISK_RESULT) {
+        trace(process, "%s", job->result);
+        check_result(job->result);
+    }
     struct disk_job **end = &process->jobs[lane];
     if (!*end)
         process->job_us[lane] = world.now_us + draw_delay_us(DISK_US);
@@ -45,12 +49,19 @@ static void host_log(void *context, enum log_level level, const char *line)
     if (strstr(line, "dropped"))
         violation("a well-behaved peer was dropped: %s", line);
     world.coverage.shards_apart += strstr(line, "which other shards have closed") != NULL;
+    world.coverage.stops_rolled_back += strstr(line, "is partly applied and") != NULL;
     world.coverage.fallbacks += strstr(line, "cannot use the checkpoint") != NULL;
 }
 
-static void host_conclude(void *context, const char *result)
+static bool host_output_is_intact(void *context, const struct declaration *model,
+                                  const char *digest)
 {
-    trace(context, "%s", result);
+    (void)context, (void)model;
+    /* It is lost only before any worker is released, as the repeated ending may need them. */
+    world.has_output = world.has_output && (world.has_finished || world.has_deserter);
+    bool is_intact = output_has_digest(digest);
+    world.coverage.rewrites += !is_intact;
+    return is_intact;
 }
 
 static int64_t host_random_id(void *context)
@@ -76,10 +87,11 @@ void shard_start(int task)
         process,        host_send,
         host_spill,     host_close,
         host_dial_lead, host_disk,
-        host_log,       host_conclude,
+        host_log,       host_output_is_intact,
         host_random_id, config->cluster.shared_memory ? &sim_shareable : &sim_unshared,
         &sim_unshared,  {run_all, NULL}};
     process->server = server_new(config, &(struct server_options){.task = task}, &host);
+    process->parts = server_inspect(process->server);
     struct error err;
     json_t *journal = world.disks[task].journal;
     for (void *at = json_object_iter(journal); at; at = json_object_iter_next(journal, at))
@@ -103,7 +115,8 @@ static void finish_job(struct process *process, int lane)
 static void finish_dial(struct process *process)
 {
     process->dial_us = NEVER;
-    struct endpoint *endpoint = process->server->exiting ? NULL : net_connect(process, 0, false);
+    struct endpoint *endpoint =
+        process->parts.shard->node->exiting ? NULL : net_connect(process, 0, false);
     if (endpoint)
         endpoint->peer = server_dialled(process->server, endpoint);
     else
@@ -117,6 +130,8 @@ void shard_step(struct process *process)
         finish_job(process, 0);
     else if (process->job_us[1] <= world.now_us)
         finish_job(process, 1);
+    else if (process->job_us[2] <= world.now_us)
+        finish_job(process, 2);
     else if (process->dial_us <= world.now_us)
         finish_dial(process);
     shard_settle(process);
@@ -131,11 +146,12 @@ void shard_settle(struct process *process)
     for (const struct endpoint *endpoint = world.endpoints; endpoint; endpoint = endpoint->next)
         if (endpoint->owner == process && endpoint->peer)
             violation("a shard ended with a connection open");
-    enum verdict_of_job verdict = process->server->outcome.verdict;
-    if (verdict == JOB_STOPPED && process->server->lead && !world.has_damage &&
-        steps_known(process->server) < world.committed_step)
-        violation("the job was stopped without the values that it had stored");
-    faults_note_exit(process, status,
-                     !process->terminated &&
-                         (verdict == JOB_FINISHED || verdict == JOB_EARLY_STOPPED));
+    const struct outcome *outcome = process->parts.outcome;
+    if ((status == STATUS_INTERRUPTED) != (process->terminated && outcome->ending == ENDING_NONE))
+        violation("a shard's exit does not tell whether it was terminated in mid-job");
+    /* A stopped job is started again if it can resume. */
+    bool is_for_good = outcome_is_final(outcome) ||
+                       (outcome->ending == ENDING_STOPPED && !world.scenario.config.state.dir);
+    faults_note_exit(process, status == STATUS_INTERRUPTED ? STATUS_OK : status,
+                     is_for_good && !process->terminated);
 }

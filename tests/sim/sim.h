@@ -10,15 +10,18 @@
 #define PSD_SIM_H
 
 #include "common/client/core.h"
-
-#include "daemon/core/parts.h"
+#include "common/job/schedule.h"
+#include "daemon/core/lead/job.h"
+#include "daemon/core/server.h"
+#include "daemon/core/shard/shard.h"
 
 #define SIM_SHARDS_MAX 3
 #define SIM_WORKERS_MAX 4
 #define SIM_VALUES_MAX 160
 #define SIM_STEPS_MAX 24
-#define SIM_PROCESSES_MAX 18
+#define SIM_PROCESSES_MAX 22
 #define SIM_USERS 2
+#define SIM_LANES 3 /* Of disk jobs: files, the journal and the result. */
 
 /* Where the result depends on timing, every such element has gradient -1 under plain SGD at rate 1,
  * and so counts the updates that it has seen. */
@@ -33,7 +36,9 @@ struct scenario {
     struct plan plan;
     bool exact; /* Same job, same bits. */
     float versions[SIM_STEPS_MAX + 1][SIM_VALUES_MAX];
-    int64_t last_step, output_step;
+    /* Early stopping's choice among the epochs up to each step, or 0 while it has none. */
+    int64_t best_step[SIM_STEPS_MAX + 1];
+    int64_t last_step;
 };
 
 /* A control request, resent until it is answered. */
@@ -57,8 +62,9 @@ struct process {
     bool terminated;
 
     struct server *server;
-    struct disk_job *jobs[2]; /* Files and journal. */
-    int64_t job_us[2];
+    struct server_parts parts;
+    struct disk_job *jobs[SIM_LANES];
+    int64_t job_us[SIM_LANES];
 
     struct client *client;
     struct endpoint *links[SIM_SHARDS_MAX];
@@ -69,6 +75,7 @@ struct process {
 
     struct agent agent;
     int requests_left;
+    bool wants_stop, saw_outcome;
 };
 
 struct frame;
@@ -103,8 +110,9 @@ struct disk {
 
 /* How often the hard cases really happened. */
 struct coverage {
-    int64_t events, takeovers, rollbacks, shards_apart, partial_chunks, fenced, fallbacks, resends,
-        ending_crashes, doomed;
+    int64_t events, orphans, overdue, rollbacks, shards_apart, partial_chunks, fenced, fallbacks,
+        resends, ending_faults, ending_crashes, saved_again, stops, stops_in_validation,
+        stops_rolled_back, best_exports, rewrites, doomed;
 };
 
 struct world {
@@ -122,13 +130,15 @@ struct world {
     int faults_left, fault_odds;
     int64_t shard_start_us[SIM_SHARDS_MAX], worker_start_us[SIM_WORKERS_MAX];
     bool worker_seen[SIM_WORKERS_MAX], has_twin[SIM_WORKERS_MAX];
+    bool aims_at_ending; /* Faults wait for the last step. */
     bool lead_has_left, has_damage, has_deserter;
 
     /* A fault that no job survives, from this step on. Everybody must then end with status 1. */
     enum { DOOM_NONE, DOOM_DIVERGENCE, DOOM_FULL_DISK } doom;
     int64_t doom_step;
 
-    bool has_output;
+    bool has_output, has_finished;
+    float output[SIM_VALUES_MAX];
     int64_t committed_step;
     int64_t adds_begun;
     bool sums_seen[64];
@@ -145,6 +155,8 @@ _Noreturn void violation(const char *format, ...) PRINTF_LIKE(1);
 void trace(const struct process *process, const char *format, ...) PRINTF_LIKE(2);
 struct process *process_new(enum process_kind kind, int task);
 struct process *process_find(enum process_kind kind, int task);
+/* NULL while no lead runs. */
+const struct job *lead_job(void);
 void process_settle(struct process *process);
 /* With `silently`, its peers are not told, as when a host loses power. */
 void process_end(struct process *process, bool silently);
@@ -175,7 +187,7 @@ void shard_settle(struct process *process);
 void worker_start(int task);
 void worker_step(struct process *process);
 void worker_settle(struct process *process);
-void user_start(int task);
+void user_start(int task, bool wants_stop);
 void user_step(struct process *process);
 void user_answered(struct process *process, const struct message *reply);
 void agent_ask(struct process *process, struct message request);
@@ -191,6 +203,8 @@ bool disk_has_outcome(int shard);
  */
 int64_t disk_newest_common(int *count);
 void disk_damage_newest(int shard);
+/* What `psctl export --offline` would write. Returns its step. */
+int64_t disk_export(float *values);
 
 /* faults.c */
 void faults_inject(void);
@@ -200,6 +214,10 @@ void faults_restart_later(enum process_kind kind, int task);
 /* checks.c */
 void check_values(const char *what, const float *values, int64_t first, int64_t count,
                   int64_t step);
+/* Whether these are what a job that ends at `step` may give, validated there or not. */
+void check_best(const char *what, const float *values, int64_t first, int64_t count, int64_t step);
+bool output_has_digest(const char *digest);
+void check_result(const char *text);
 void check_event(void);
 void check_end(void);
 

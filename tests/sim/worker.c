@@ -157,7 +157,9 @@ static void leave(struct process *process, const struct client_facts *facts)
     }
     if (!process->agent.active || world.now_us >= process->leave_by_us) {
         trace(process, "%s", facts->error.status ? facts->error.text : "released");
-        faults_note_exit(process, facts->error.status, finished);
+        /* A stopped job is started again if it can resume. */
+        faults_note_exit(process, facts->error.status,
+                         finished || (facts->result && !world.scenario.config.state.dir));
     }
 }
 

@@ -66,7 +66,7 @@ struct process *process_new(enum process_kind kind, int task)
                          .wake_us = NEVER,
                          .dial_us = NEVER,
                          .act_us = NEVER,
-                         .job_us = {NEVER, NEVER},
+                         .job_us = {NEVER, NEVER, NEVER},
                          .agent = {.instance = 1 + (int64_t)draw(INT64_MAX), .retry_us = NEVER}};
     trace(process, "starts");
     return process;
@@ -78,6 +78,12 @@ struct process *process_find(enum process_kind kind, int task)
         if (it->alive && it->kind == kind && it->task == task)
             return it;
     return NULL;
+}
+
+const struct job *lead_job(void)
+{
+    const struct process *lead = process_find(PROCESS_SHARD, 0);
+    return lead ? lead->parts.job : NULL;
 }
 
 void process_settle(struct process *process)
@@ -96,7 +102,7 @@ void process_end(struct process *process, bool silently)
         if (endpoint->mapper == process)
             endpoint->mapper = NULL;
     }
-    for (int lane = 0; lane < 2; lane++) {
+    for (int lane = 0; lane < SIM_LANES; lane++) {
         if (process->jobs[lane] && one_in(2)) /* It got that far. */
             disk_perform(process->task, process->jobs[lane]);
         for (struct disk_job *job = process->jobs[lane], *next; job; job = next) {
@@ -104,9 +110,10 @@ void process_end(struct process *process, bool silently)
             disk_job_free(job);
         }
     }
-    if (process->server && process->server->lead) {
-        world.coverage.takeovers += process->server->lead->takeovers;
-        world.coverage.rollbacks += process->server->lead->recoveries;
+    if (process->parts.job) {
+        world.coverage.orphans += process->parts.job->dealer.orphans_dealt;
+        world.coverage.overdue += process->parts.job->dealer.overdue_dealt;
+        world.coverage.rollbacks += process->parts.job->recovery.rollbacks;
     }
     server_free(process->server);
     client_free(process->client);
@@ -117,8 +124,9 @@ static int64_t process_due_us(const struct process *process)
 {
     int64_t due_us = MIN_OF(MIN_OF(process->wake_us, process->dial_us),
                             MIN_OF(process->act_us, process->agent.retry_us));
-    return MAX_OF(MIN_OF(due_us, MIN_OF(process->job_us[0], process->job_us[1])),
-                  process->frozen_until_us);
+    for (int lane = 0; lane < SIM_LANES; lane++)
+        due_us = MIN_OF(due_us, process->job_us[lane]);
+    return MAX_OF(due_us, process->frozen_until_us);
 }
 
 struct event {
@@ -189,7 +197,8 @@ static void world_init(uint64_t seed, bool verbose)
     world.latency_us = one_in(2) ? 50 : 1000;
     world.byte_weight = one_in(2) ? 1 : 4096;
     world.faults_left = one_in(20) ? 0 : 1 + (int)draw(8);
-    world.fault_odds = 20 << draw(5);
+    world.aims_at_ending = one_in(4);
+    world.fault_odds = world.aims_at_ending ? 4 << draw(4) : 20 << draw(5);
     if (world.faults_left == 0 && !one_in(3)) {
         world.doom = config->state.dir && one_in(2) ? DOOM_FULL_DISK : DOOM_DIVERGENCE;
         world.doom_step = (int64_t)draw((uint64_t)world.scenario.last_step);
@@ -205,7 +214,7 @@ static void world_init(uint64_t seed, bool verbose)
             task < config->cluster.workers ? draw_delay_us(20 * MILLISECOND) : NEVER;
     for (int task = 0; task < SIM_USERS; task++)
         if (one_in(2))
-            user_start(task);
+            user_start(task, false);
 }
 
 struct coverage world_run(uint64_t seed, bool verbose)

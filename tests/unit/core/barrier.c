@@ -1,4 +1,4 @@
-#include "daemon/core/barrier.h"
+#include "daemon/core/shard/barrier.h"
 
 #include <criterion/criterion.h>
 #include <math.h>
@@ -9,8 +9,10 @@
 enum { CHUNK = LAYOUT_CHUNK_MIN, TOTAL = CHUNK + 100 };
 
 static struct config config;
+static struct variable variables[] = {{.name = "first", .count = CHUNK + 1},
+                                      {.name = "second", .first = CHUNK + 1, .count = 99}};
 static struct declaration declaration;
-static struct plan plan;
+static struct model model = {.declaration = &declaration};
 static struct barrier *barrier;
 static struct error err;
 
@@ -39,7 +41,7 @@ static void push(int64_t step, int slot, int64_t chunk, float value)
     for (size_t i = 0; i < (size_t)message.size / sizeof(float); i++)
         elements[i] = value;
     message.payload = elements;
-    cr_assert_eq(barrier_add(barrier, &message, NULL, slot, &err), STATUS_OK);
+    cr_assert_eq(barrier_add(barrier, &message, NULL, 10 + slot, &err), STATUS_OK);
 }
 
 static enum status apply(void)
@@ -54,20 +56,26 @@ static float value_at(int64_t version, int64_t element)
     return ((const float *)barrier->values.full[version & 1]->base)[element];
 }
 
-/* Plain SGD at rate 1 from values of 10, with slots of 2, 1 and 1 rows. */
-static void start(int backup_workers)
+/* From values of 10, with slots of 2, 1 and 1 rows. */
+static void start_with(int backup_workers, struct optimizer_config optimizer)
 {
     config = (struct config){.sync = {.slots = 3, .backup_workers = backup_workers},
-                             .optimizer = {.kind = OPTIMIZER_SGD, .learning_rate = 1},
+                             .optimizer = optimizer,
                              .train = {.batch_size = 4, .steps = 9}};
-    declaration =
-        (struct declaration){.total = TOTAL, .trained = TOTAL, .rows[SET_TRAIN].total = 4};
-    plan_init(&plan, &config, &declaration);
+    declaration = (struct declaration){
+        .variables = variables, .total = TOTAL, .trained = TOTAL, .rows[SET_TRAIN].total = 4};
+    plan_init(&model.plan, &config, &declaration);
     barrier =
-        barrier_new(&config, &plan, layout_range(TOTAL, 0, 1), &private_regions, &private_regions);
+        barrier_new(&config, &model, layout_range(TOTAL, 0, 1), &private_regions, &private_regions);
     push(STEP_INIT, 0, 1, 10);
     push(STEP_INIT, 0, 0, 10);
     cr_assert(apply() == STATUS_OK && barrier_close(barrier));
+}
+
+static void start(int backup_workers)
+{
+    start_with(backup_workers,
+               (struct optimizer_config){.kind = OPTIMIZER_SGD, .learning_rate = 1});
 }
 
 static void finish(void)
@@ -130,8 +138,48 @@ Test(barrier, a_gradient_that_is_not_finite_fails_the_step)
     for (int slot = 0; slot < 3; slot++)
         push(0, slot, 1, slot == 1 ? NAN : 1);
     cr_expect_eq(apply(), STATUS_FAILED);
-    cr_expect_not_null(strstr(err.text, "diverged at step 0"));
+    cr_expect_not_null(
+        strstr(err.text, "diverged at step 0: worker 11's gradient of \"first\" in slot 1"), "%s",
+        err.text);
     cr_expect_eq(barrier->values.version, 0);
+}
+
+Test(barrier, the_sender_is_named_rightly_when_a_slot_is_left_out)
+{
+    start(1);
+    for (int64_t chunk = 1; chunk >= 0; chunk--) {
+        push(0, 1, chunk, 1);
+        push(0, 2, chunk, chunk ? INFINITY : 1);
+    }
+    cr_expect_eq(apply(), STATUS_FAILED);
+    cr_expect_not_null(strstr(err.text, "worker 12's gradient of \"first\" in slot 2"), "%s",
+                       err.text);
+}
+
+static void expect_overflow(struct optimizer_config optimizer, float gradient, const char *cause)
+{
+    start_with(0, optimizer);
+    for (int slot = 0; slot < 3; slot++)
+        push(0, slot, 0, gradient);
+    cr_expect_eq(apply(), STATUS_FAILED);
+    cr_expect_not_null(strstr(err.text, cause), "%s", err.text);
+    barrier_free(barrier);
+    barrier = NULL;
+}
+
+Test(barrier, a_finite_gradient_that_overflows_the_state_or_the_values_fails_the_step)
+{
+    struct optimizer_config optimizer = {
+        .learning_rate = 1e20, .beta1 = 0.9, .beta2 = 0.999, .alpha = 0.99, .epsilon = 1e-8};
+    expect_overflow(optimizer, 1e30f, "the updated value of \"first\" is not finite");
+    optimizer.learning_rate = 0.1;
+    optimizer.kind = OPTIMIZER_ADAM;
+    expect_overflow(optimizer, 1e30f, "the optimizer's exp_avg_sq of \"first\"");
+    optimizer.kind = OPTIMIZER_ADAGRAD;
+    expect_overflow(optimizer, 1e30f, "the optimizer's sum of \"first\"");
+    optimizer.kind = OPTIMIZER_RMSPROP;
+    optimizer.momentum = 0.9;
+    expect_overflow(optimizer, 1e30f, "the optimizer's square_avg of \"first\"");
 }
 
 Test(barrier, pushes_that_fit_no_chunk_slot_or_open_step_are_refused)

@@ -2,10 +2,10 @@
 #include <criterion/criterion.h>
 #include <math.h>
 
-#include "daemon/core/progress.h"
-#include "daemon/core/shared.h"
+#include "daemon/core/lead/progress.h"
+#include "daemon/core/lead/variables.h"
 
-static struct shared shared;
+static struct variables shared;
 static json_t *journal;
 
 static void store(void *context, const char *key, const json_t *value)
@@ -19,20 +19,19 @@ static void store(void *context, const char *key, const json_t *value)
 static void start(void)
 {
     double first = 8;
-    shared_init(&shared,
-                &(struct config){.variables = &(struct shared_config){"a", &first, 1, false},
-                                 .variable_count = 1});
     journal = journal ? journal : json_object();
-    shared.store = store;
-    shared.context = journal;
+    variables_init(&shared,
+                   &(struct config){.variables = &(struct shared_config){"a", &first, 1, false},
+                                    .variable_count = 1},
+                   store, journal);
     for (void *at = json_object_iter(journal); at; at = json_object_iter_next(journal, at))
-        cr_assert(shared_recall(&shared, json_object_iter_key(at), json_object_iter_value(at)));
-    shared_finish_recall(&shared);
+        cr_assert(variables_recall(&shared, json_object_iter_key(at), json_object_iter_value(at)));
+    variables_finish_recall(&shared);
 }
 
 static void finish(void)
 {
-    shared_fini(&shared);
+    variables_fini(&shared);
     json_decref(journal);
 }
 
@@ -48,7 +47,7 @@ static double add(int64_t client, double amount, bool resent, int64_t since)
                               .size = sizeof amount};
     const json_t *result;
     struct error err;
-    enum status status = shared_request(&shared, client, &request, &result, &err);
+    enum status status = variables_request(&shared, client, &request, &result, &err);
     return status == STATUS_OK ? json_number_value(result) : -(double)status;
 }
 
@@ -59,7 +58,7 @@ Test(shared, a_write_resent_after_a_restart_gets_its_first_answer)
 {
     cr_expect_eq(add(1, 5, false, 0), 13);
     cr_expect_eq(add(2, 5, false, 1), 18);
-    shared_fini(&shared);
+    variables_fini(&shared);
     start();
     cr_expect_eq(add(1, 5, true, 0), 13);
     cr_expect_eq(add(3, 5, true, 2), 23);
@@ -71,7 +70,7 @@ Test(shared, a_write_resent_after_it_was_forgotten_is_not_applied_again)
     for (int client = 1; client <= CLIENTS; client++)
         add(client, 1, false, client - 1);
     cr_expect_eq(json_object_size(journal), SHARED_CLIENTS_REMEMBERED + 2);
-    shared_fini(&shared);
+    variables_fini(&shared);
     start();
     cr_expect_eq(add(10, 1, true, 9), -STATUS_TIMEOUT);
     cr_expect_eq(add(11, 1, true, 10), 8 + 11);

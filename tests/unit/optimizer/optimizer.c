@@ -4,7 +4,8 @@
 
 #include "common/base/util.h"
 #include "common/job/bf16.h"
-#include "daemon/core/optimizer.h"
+#include "common/job/schedule.h"
+#include "daemon/core/shard/optimizer.h"
 
 TestSuite(optimizer, .timeout = 60);
 
@@ -258,14 +259,14 @@ Test(optimizer, cosine_falls_to_zero_over_the_steps_after_warm_up)
         .learning_rate = 2, .schedule = SCHEDULE_COSINE, .warmup_steps = 4};
     static const double expected[] = {0.5, 1, 1.5, 2, 2, 1.5, 0.5, 0};
     for (size_t step = 0; step < COUNT_OF(expected); step++)
-        cr_expect_float_eq(optimizer_rate(&config, (int64_t)step, 1, 7), expected[step], 1e-12);
+        cr_expect_float_eq(schedule_rate(&config, (int64_t)step, 1, 7), expected[step], 1e-12);
 }
 
 Test(optimizer, step_schedule_drops_at_whole_epochs)
 {
     struct optimizer_config config = {
         .learning_rate = 1, .schedule = SCHEDULE_STEP, .step_epochs = 2, .gamma = 0.5};
-    cr_expect_eq(optimizer_rate(&config, 19, 10, 100), 1);
-    cr_expect_eq(optimizer_rate(&config, 20, 10, 100), 0.5);
-    cr_expect_eq(optimizer_rate(&config, 40, 10, 100), 0.25);
+    cr_expect_eq(schedule_rate(&config, 19, 10, 100), 1);
+    cr_expect_eq(schedule_rate(&config, 20, 10, 100), 0.5);
+    cr_expect_eq(schedule_rate(&config, 40, 10, 100), 0.25);
 }

@@ -1,0 +1,107 @@
+#include "daemon/core/lead/gather.h"
+
+#include <assert.h>
+#include <string.h>
+
+void gather_init(struct gather *gather, struct shards *shards, const struct model *model)
+{
+    *gather = (struct gather){shards, model, .missing = ALLOC(int64_t, shards->count)};
+}
+
+void gather_fini(struct gather *gather)
+{
+    gather->shards->node->host.unshared->destroy(gather->region);
+    free(gather->missing);
+}
+
+static size_t size_bytes(const struct gather *gather)
+{
+    return (size_t)gather->model->declaration->total * sizeof(float);
+}
+
+enum status gather_want(struct gather *gather, enum view view, struct error *err)
+{
+    if (gather->region)
+        return STATUS_OK;
+    if (!(gather->region = gather->shards->node->host.unshared->create(size_bytes(gather))))
+        return error_set(err, STATUS_FAILED,
+                         "not enough memory on the lead for a copy of the model (%zu MiB)",
+                         size_bytes(gather) >> 20);
+    gather->stage = GATHER_WANTED;
+    gather->view = view;
+    gather->step = NEVER;
+    gather->digest[0] = '\0';
+    return STATUS_OK;
+}
+
+void gather_pull(struct gather *gather, int64_t step)
+{
+    struct shards *shards = gather->shards;
+    if (gather->stage != GATHER_WANTED || gather->step == step)
+        return;
+    gather->stage = GATHER_PULLING;
+    gather->id = node_new_id(shards->node);
+    gather->step = step;
+    for (int task = 0; task < shards->count; task++) {
+        gather->missing[task] = model_range(gather->model, shards->node, task).count;
+        shards_set_debt(shards, task, OWES_VALUES, gather->missing[task] > 0);
+        if (gather->missing[task] > 0)
+            peer_send(shards->seats[task].peer,
+                      &(struct message){
+                          .type = MSG_PULL, .id = gather->id, .step = step, .view = gather->view});
+    }
+}
+
+enum status gather_hear(struct gather *gather, int shard, const struct message *message,
+                        struct error *err)
+{
+    struct shards *shards = gather->shards;
+    if (message->id != gather->id || !(shards->seats[shard].debts & OWES_VALUES))
+        return STATUS_OK;
+    if (message->type == MSG_GONE) {
+        shards_set_all_debts(shards, OWES_VALUES, false);
+        gather->stage = GATHER_WANTED;
+        return STATUS_OK;
+    }
+    struct range range = model_range(gather->model, shards->node, shard);
+    int64_t count = message->size / (int64_t)sizeof(float);
+    if (count == 0 || count > gather->missing[shard] || message->offset < range.first ||
+        message->offset > range.first + range.count - count)
+        return error_set(err, STATUS_INVALID, "values outside the shard's range");
+    memcpy((float *)gather->region->base + message->offset, message->payload,
+           (size_t)count * sizeof(float));
+    node_note_progress(shards->node);
+    shards_set_debt(shards, shard, OWES_VALUES, (gather->missing[shard] -= count) > 0);
+    gather->stage = shards_owe(shards, OWES_VALUES) ? GATHER_PULLING : GATHER_WHOLE;
+    return STATUS_OK;
+}
+
+void gather_drop(struct gather *gather)
+{
+    shards_set_all_debts(gather->shards, OWES_VALUES, false);
+    gather->stage = GATHER_NONE;
+    if (gather->readers > 0)
+        return;
+    gather->shards->node->host.unshared->destroy(gather->region);
+    gather->region = NULL;
+}
+
+const char *gather_digest(struct gather *gather)
+{
+    if (!gather->digest[0])
+        digest_text(gather->region->base, size_bytes(gather), gather->digest);
+    return gather->digest;
+}
+
+const float *gather_borrow(struct gather *gather)
+{
+    assert(gather->stage == GATHER_WHOLE);
+    gather->readers++;
+    return gather->region->base;
+}
+
+void gather_return(struct gather *gather)
+{
+    if (--gather->readers == 0 && gather->stage == GATHER_NONE)
+        gather_drop(gather);
+}

@@ -1,0 +1,39 @@
+/* The whole model, collected on the lead for train.output and for clients. The lead pulls it from
+ * the shards as a worker would. There is one copy at a time. */
+#ifndef PSD_CORE_GATHER_H
+#define PSD_CORE_GATHER_H
+
+#include "common/job/digest.h"
+#include "daemon/core/documents.h"
+#include "daemon/core/lead/shards.h"
+
+struct gather {
+    struct shards *shards;
+    const struct model *model;
+    int64_t *missing; /* Elements, by shard. */
+    enum { GATHER_NONE, GATHER_WANTED, GATHER_PULLING, GATHER_WHOLE } stage;
+    struct region *region;
+    enum view view;
+    int64_t id, step;              /* While only wanted: a step that is gone, or NEVER. */
+    int readers;                   /* They keep the memory as it is. */
+    char digest[DIGEST_TEXT_SIZE]; /* Empty until it is asked for. */
+};
+
+void gather_init(struct gather *gather, struct shards *shards, const struct model *model);
+void gather_fini(struct gather *gather);
+
+/* Finds the memory, unless it is in use. */
+enum status gather_want(struct gather *gather, enum view view, struct error *err);
+/* Begins, if the model is wanted. The shards should be standing still at that step. */
+void gather_pull(struct gather *gather, int64_t step);
+/* Takes a shard's values, or its word that a push still in flight has moved it on. */
+enum status gather_hear(struct gather *gather, int shard, const struct message *message,
+                        struct error *err);
+/* The copy is out of date or unwanted. Its memory goes with its last reader. */
+void gather_drop(struct gather *gather);
+
+const char *gather_digest(struct gather *gather);
+const float *gather_borrow(struct gather *gather);
+void gather_return(struct gather *gather);
+
+#endif

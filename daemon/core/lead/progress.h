@@ -1,0 +1,44 @@
+/* What the lead remembers of training beyond the values: losses, the history and early stopping's
+ * verdicts. It is a function of the steps taken, and goes into every checkpoint. */
+#ifndef PSD_CORE_PROGRESS_H
+#define PSD_CORE_PROGRESS_H
+
+#include <stdbool.h>
+
+#include "common/job/history.h"
+#include "common/job/plan.h"
+
+/* Past this, every other row is dropped, so that a job of very many epochs stays small. */
+#define HISTORY_ROWS_MAX 10000
+
+struct progress {
+    double loss_sum; /* Over the unfinished epoch's rows... */
+    int64_t rows;    /* ...of which there are this many. */
+    int64_t validated_step;
+    struct history_row last, best; /* Of finished epochs; `epoch` is 0 where there is none. */
+    struct history_row *history;
+    size_t history_count, history_capacity;
+    int64_t history_stride;
+};
+
+void progress_start(struct progress *progress);
+void progress_fini(struct progress *progress);
+
+void progress_add_loss(struct progress *progress, double loss, int64_t rows);
+
+/* Closes the epoch that ended with `step` steps complete, at learning rate `rate`. */
+void progress_end_epoch(struct progress *progress, int64_t epoch, int64_t step, double rate);
+
+/* Records the last epoch's validation. Returns whether it is the best so far. */
+bool progress_validate(struct progress *progress, double loss, double metric);
+
+/* The mean over the unfinished epoch, else the last one's, else NaN. */
+double progress_loss(const struct progress *progress);
+
+/* A copy of the history that ends with `final`. The caller frees its rows. */
+struct history progress_history(const struct progress *progress, const struct history_row *final);
+
+json_t *progress_to_json(const struct progress *progress);
+bool progress_from_json(struct progress *progress, json_t *json);
+
+#endif

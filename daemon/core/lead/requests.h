@@ -1,0 +1,28 @@
+/* Control requests. No answer leaves before the journal has committed everything that it could
+ * reflect, so a client never sees what a crash would take back. */
+#ifndef PSD_CORE_REQUESTS_H
+#define PSD_CORE_REQUESTS_H
+
+#include "daemon/core/lead/admit.h"
+#include "daemon/core/lead/exit.h"
+#include "daemon/core/lead/variables.h"
+
+struct requests {
+    struct job *job;
+    const struct admission *admission;
+    struct exit *exit;
+    struct variables *variables;
+    int count; /* That have not been answered in full. */
+};
+
+enum status requests_take(struct requests *requests, struct peer *peer,
+                          const struct message *message, struct error *err);
+void requests_feed(struct requests *requests, struct peer *peer);
+void requests_forget(struct requests *requests, struct peer *peer);
+/* Returns whether it has left the job something to do. */
+bool requests_advance(struct requests *requests);
+
+/* Whether the peer waits for the job to get somewhere. */
+bool request_is_waiting(const struct peer *peer);
+
+#endif

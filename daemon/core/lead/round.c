@@ -1,0 +1,143 @@
+#include "daemon/core/lead/round.h"
+
+#include <math.h>
+
+#define FIRST_PATIENCE_US (2 * SECOND)
+#define PATIENCE_MIN_US (10 * MILLISECOND)
+#define PATIENCE_MAX_US (60 * SECOND)
+
+void round_init(struct round *round, int slots)
+{
+    *round = (struct round){.slices = ALLOC(struct slice, slots),
+                            .slots = ALLOC(struct round_slot, slots)};
+}
+
+void round_fini(struct round *round)
+{
+    free(round->slices);
+    free(round->slots);
+}
+
+void round_open(struct round *round, const struct config *config, const struct plan *plan,
+                enum work_kind kind, enum view view, int64_t step, int64_t step_us)
+{
+    enum data_set set = data_set_of(kind);
+    *round = (struct round){round->slices,
+                            round->slots,
+                            kind,
+                            view,
+                            step,
+                            .slot_count = 1,
+                            .dealt_us = NEVER,
+                            .patience_us = FIRST_PATIENCE_US,
+                            .overdue_us = NEVER};
+    round->slices[0] = (struct slice){0, 1};
+    if (kind != WORK_INIT) {
+        round->pinned = plan_is_pinned(plan, set);
+        round->slot_count = plan_slots(plan, set);
+        plan_slices(plan, set, step, round->slices);
+    }
+    int64_t rows = 0;
+    for (int slot = 0; slot < round->slot_count; slot++) {
+        round->slots[slot] = (struct round_slot){.owner = NOBODY};
+        round->filled += round->slices[slot].rows > 0;
+        rows += round->slices[slot].rows;
+    }
+    round->needed =
+        MAX_OF(1, round->filled - (kind == WORK_TRAIN ? config->sync.backup_workers : 0));
+    if (step_us > 0 && kind != WORK_INIT) {
+        double batches = MAX_OF(1.0, (double)rows / (double)plan->batch_size);
+        double usual_us = MIN_OF((double)step_us * batches, (double)NEVER / 16);
+        round->patience_us = MAX_OF(PATIENCE_MIN_US, 4 * (int64_t)usual_us);
+    }
+}
+
+int round_next_unowned(const struct round *round, int from)
+{
+    while (from < round->slot_count &&
+           (round->slices[from].rows == 0 || round->slots[from].owner != NOBODY))
+        from++;
+    return from;
+}
+
+void round_give(struct round *round, int slot, int task, int64_t now_us)
+{
+    round->owned += round->slots[slot].owner == NOBODY;
+    round->slots[slot].owner = task;
+    round->slots[slot].orphaned = false;
+    if (round->dealt_us == NEVER) {
+        round->dealt_us = now_us;
+        round->overdue_us = now_us + round->patience_us;
+    }
+}
+
+/* A gradient that shard 0 has applied may not have reached the other shards. */
+void round_disown(struct round *round, int task)
+{
+    for (struct round_slot *it = round->slots; it < round->slots + round->slot_count; it++) {
+        if (it->owner != task || (it->scored && round->kind != WORK_TRAIN))
+            continue;
+        it->owner = NOBODY;
+        it->orphaned = true;
+        round->owned--;
+    }
+}
+
+void round_score(struct round *round, int slot, int task, double loss, double metric)
+{
+    struct round_slot *it = &round->slots[slot];
+    if (it->scored)
+        return;
+    it->scored = true;
+    it->scorer = task;
+    it->loss = loss;
+    it->metric = metric;
+    round->scored++;
+    if (round->kind != WORK_TRAIN) {
+        round->owned += it->owner == NOBODY;
+        it->owner = task;
+        it->lacking = false;
+    }
+}
+
+struct score round_mean(const struct round *round, enum metric metric)
+{
+    double loss = 0, sum = 0, rows = 0;
+    for (int slot = 0; slot < round->slot_count; slot++) {
+        double weight = (double)round->slices[slot].rows;
+        loss += weight * round->slots[slot].loss;
+        sum += weight * round->slots[slot].metric;
+        rows += weight;
+    }
+    return (struct score){true, loss / rows,
+                          metric == METRIC_NONE   ? NAN
+                          : metric == METRIC_RMSE ? sqrt(sum / rows)
+                                                  : sum / rows};
+}
+
+void round_expect(struct round *round, int64_t now_us)
+{
+    if (round->overdue_us == NEVER)
+        round->overdue_us = now_us + round->patience_us;
+}
+
+void round_extend(struct round *round, int64_t now_us)
+{
+    round->overdue_us = now_us + round->patience_us;
+    round->patience_us =
+        MIN_OF(2 * round->patience_us, MAX_OF(round->patience_us, PATIENCE_MAX_US));
+    for (int slot = 0; slot < round->slot_count; slot++)
+        round->slots[slot].lacking = false;
+}
+
+/* Several shards may lack the same slot, which is handed on once for each time it is overdue. */
+bool round_note_lacking(struct round *round, int slot, bool settled)
+{
+    struct round_slot *it = &round->slots[slot];
+    if ((it->scored && round->kind != WORK_TRAIN) || round->slices[slot].rows == 0 ||
+        it->reviewed_us == round->overdue_us)
+        return false;
+    it->lacking = true;
+    it->reviewed_us = settled ? round->overdue_us : it->reviewed_us;
+    return settled;
+}

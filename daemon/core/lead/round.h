@@ -1,0 +1,55 @@
+/* The slots of one step, or of one evaluation: who has each, and what has come of it. */
+#ifndef PSD_CORE_ROUND_H
+#define PSD_CORE_ROUND_H
+
+#include "common/job/plan.h"
+#include "daemon/core/node.h"
+
+struct round_slot {
+    int owner;     /* Or NOBODY. */
+    bool orphaned; /* Its owner has gone. */
+    bool lacking;  /* Still missing when the round was last overdue. */
+    bool scored;   /* It counts: in a step, shard 0 has applied it. */
+    int scorer;
+    int64_t reviewed_us;
+    double loss, metric;
+};
+
+struct round {
+    struct slice *slices;
+    struct round_slot *slots;
+    enum work_kind kind;
+    enum view view;
+    int64_t step;
+    bool pinned;
+    int slot_count, filled, needed, owned, scored;
+    int64_t dealt_us, patience_us, overdue_us;
+};
+
+/* A mean over an evaluation's rows. */
+struct score {
+    bool known;
+    double loss, metric;
+};
+
+void round_init(struct round *round, int slots);
+void round_fini(struct round *round);
+/* `step_us` is how long a step usually takes, or 0. */
+void round_open(struct round *round, const struct config *config, const struct plan *plan,
+                enum work_kind kind, enum view view, int64_t step, int64_t step_us);
+
+/* The first non-empty slot without an owner, from `from` on; or slot_count. */
+int round_next_unowned(const struct round *round, int from);
+void round_give(struct round *round, int slot, int task, int64_t now_us);
+void round_disown(struct round *round, int task);
+void round_score(struct round *round, int slot, int task, double loss, double metric);
+struct score round_mean(const struct round *round, enum metric metric);
+
+/* Starts the clock, if giving a slot has not. */
+void round_expect(struct round *round, int64_t now_us);
+/* It is overdue: it gets twice as long again, and nothing is known to be lacking. */
+void round_extend(struct round *round, int64_t now_us);
+/* Whether the slot should go to somebody else, which `settled` says is about to happen. */
+bool round_note_lacking(struct round *round, int slot, bool settled);
+
+#endif

@@ -1,0 +1,438 @@
+#include "daemon/core/shard/barrier.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdatomic.h>
+#include <string.h>
+
+#include "common/base/text.h"
+#include "common/job/bf16.h"
+#include "common/job/schedule.h"
+
+#define CHUNK_UPDATED (-1)
+
+static bool tally_init(struct tally *tally, int slots, int64_t chunks)
+{
+    size_t pieces = (size_t)slots * (size_t)chunks + 1;
+    tally->slices = ALLOC(struct slice, slots);
+    tally->slots = ALLOC(struct tally_slot, slots);
+    tally->arrived = calloc((size_t)chunks + 1, sizeof *tally->arrived);
+    tally->ready = calloc((size_t)chunks + 1, sizeof *tally->ready);
+    tally->pieces = calloc(pieces, sizeof *tally->pieces);
+    tally->origins = calloc(pieces, sizeof *tally->origins);
+    return tally->arrived && tally->ready && tally->pieces && tally->origins;
+}
+
+struct barrier *barrier_new(const struct config *config, const struct model *model,
+                            struct range range, const struct region_allocator *shareable,
+                            const struct region_allocator *unshared)
+{
+    struct barrier *barrier = ALLOC(struct barrier, 1);
+    barrier->config = config;
+    const struct plan *plan = barrier->plan = &model->plan;
+    barrier->declaration = model->declaration;
+    barrier->depth = config->sync.max_staleness + 1;
+    barrier->tallies = ALLOC(struct tally, barrier->depth);
+    barrier->weights = ALLOC(float, plan->train_slots);
+    bool allocated = values_init(&barrier->values, config, range, shareable, unshared);
+    for (int i = 0; allocated && i < barrier->depth; i++)
+        allocated = tally_init(&barrier->tallies[i], plan->train_slots, range.chunks);
+    if (allocated)
+        return barrier;
+    barrier_free(barrier);
+    return NULL;
+}
+
+bool barrier_restore(struct barrier *barrier, const struct snapshot *snapshot, bool with_state,
+                     int64_t since)
+{
+    barrier->optimizer_since = with_state ? since : snapshot->id.step;
+    return values_restore(&barrier->values, snapshot, with_state);
+}
+
+void *barrier_stage(struct barrier *barrier)
+{
+    void *buffer = barrier->spare;
+    if (!buffer) {
+        const struct range *range = &barrier->values.range;
+        size_t size = (size_t)MIN_OF(range->chunk, range->count) * sizeof(float);
+        return aligned_alloc(64, (size + 64) / 64 * 64);
+    }
+    memcpy(&barrier->spare, buffer, sizeof barrier->spare);
+    return buffer;
+}
+
+void barrier_unstage(struct barrier *barrier, void *buffer)
+{
+    memcpy(buffer, &barrier->spare, sizeof barrier->spare);
+    barrier->spare = buffer;
+}
+
+static void release_chunk(struct barrier *barrier, struct tally *tally, int64_t chunk)
+{
+    for (int64_t at = chunk * tally->slot_count; at < (chunk + 1) * tally->slot_count; at++) {
+        if (tally->pieces[at] && !tally->origins[at].lender)
+            barrier_unstage(barrier, (void *)tally->pieces[at]);
+        tally->pieces[at] = tally->origins[at].lender = NULL;
+    }
+}
+
+void barrier_free(struct barrier *barrier)
+{
+    if (!barrier)
+        return;
+    for (struct tally *tally = barrier->tallies; tally < barrier->tallies + barrier->depth;
+         tally++) {
+        for (int64_t chunk = 0; tally->open && chunk < barrier->values.range.chunks; chunk++)
+            release_chunk(barrier, tally, chunk);
+        free(tally->slices);
+        free(tally->slots);
+        free(tally->arrived);
+        free(tally->ready);
+        free(tally->pieces);
+        free(tally->origins);
+        free(tally->receipts);
+    }
+    while (barrier->spare)
+        free(barrier_stage(barrier));
+    values_fini(&barrier->values);
+    free(barrier->tallies);
+    free(barrier->weights);
+    free(barrier);
+}
+
+static struct tally *tally_at(const struct barrier *barrier, int64_t step)
+{
+    return &barrier->tallies[(step - STEP_INIT) % barrier->depth];
+}
+
+static struct tally *open_tally(struct barrier *barrier, int64_t step)
+{
+    struct tally *tally = tally_at(barrier, step);
+    if (tally->open)
+        return tally;
+    tally->open = true;
+    tally->step = step;
+    tally->slot_count = step == STEP_INIT ? 1 : barrier->plan->train_slots;
+    if (step == STEP_INIT)
+        tally->slices[0] = (struct slice){0, 1};
+    else
+        plan_slices(barrier->plan, SET_TRAIN, step, tally->slices);
+
+    tally->filled = tally->whole = 0;
+    for (int slot = 0; slot < tally->slot_count; slot++)
+        tally->filled += tally->slices[slot].rows > 0;
+    tally->needed = MAX_OF(1, tally->filled - barrier->config->sync.backup_workers);
+    bool all_needed = tally->needed == tally->filled;
+    for (int slot = 0; slot < tally->slot_count; slot++)
+        tally->slots[slot] =
+            (struct tally_slot){.used = all_needed && tally->slices[slot].rows > 0};
+    memset(tally->arrived, 0, (size_t)barrier->values.range.chunks * sizeof *tally->arrived);
+    tally->ready_count = 0;
+    tally->receipt_count = 0;
+    return tally;
+}
+
+const struct tally *barrier_current(struct barrier *barrier)
+{
+    return open_tally(barrier, barrier->values.version);
+}
+
+/* The first values always travel as float32. */
+static int64_t element_width(const struct barrier *barrier, int64_t step)
+{
+    return barrier->config->cluster.bf16 && step != STEP_INIT ? sizeof(uint16_t) : sizeof(float);
+}
+
+enum status barrier_check(const struct barrier *barrier, const struct message *push,
+                          struct error *err)
+{
+    const struct range *range = &barrier->values.range;
+    int64_t version = barrier->values.version;
+    int64_t ahead = version == STEP_INIT ? 0 : barrier->depth - 1;
+    if (push->step < STEP_INIT || push->step > version + ahead ||
+        push->step >= barrier->plan->steps)
+        return error_set(err, STATUS_INVALID,
+                         "a push for step %" PRId64 ", which has not been handed out", push->step);
+    if (push->slot < 0 || push->slot >= (push->step == STEP_INIT ? 1 : barrier->plan->train_slots))
+        return error_set(err, STATUS_INVALID, "a push for slot %" PRId64 ", which does not exist",
+                         push->slot);
+    if (push->step >= MAX_OF(version, 0) &&
+        (push->base < push->step - ahead || push->base > push->step))
+        return error_set(err, STATUS_INVALID,
+                         "a push for step %" PRId64
+                         " was computed from the values of step %" PRId64,
+                         push->step, push->base);
+
+    int64_t width = element_width(barrier, push->step), count = push->size / width;
+    bool inside = push->offset >= range->first && push->offset < range->first + range->count;
+    int64_t start = inside ? push->offset - range->first : 0, left = range->count - start;
+    bool whole_chunks = inside && start % range->chunk == 0 && push->size % width == 0 &&
+                        count > 0 && (count == left || (count < left && count % range->chunk == 0));
+    if (!whole_chunks || (count > range->chunk && !push->borrowed))
+        return error_set(err, STATUS_INVALID,
+                         "a push of %" PRId64 " bytes at element %" PRId64
+                         " is not one of this shard's chunks",
+                         push->size, push->offset);
+    return STATUS_OK;
+}
+
+/* With backup workers the slots to use are known only once enough have arrived whole. */
+static void note_arrival(struct tally *tally, int slot, int64_t chunk, int64_t chunks)
+{
+    bool all_needed = tally->needed == tally->filled;
+    if (++tally->arrived[chunk] == tally->needed && all_needed)
+        tally->ready[tally->ready_count++] = chunk;
+    if (++tally->slots[slot].arrived < chunks || tally->whole == tally->needed)
+        return;
+    tally->slots[slot].used = true;
+    if (++tally->whole == tally->needed && !all_needed)
+        for (; tally->ready_count < chunks; tally->ready_count++)
+            tally->ready[tally->ready_count] = tally->ready_count;
+}
+
+enum status barrier_add(struct barrier *barrier, const struct message *push, struct peer *sender,
+                        int task, struct error *err)
+{
+    const struct range *range = &barrier->values.range;
+    struct tally *tally = open_tally(barrier, push->step);
+    int slot = (int)push->slot;
+    bool empty = tally->slices[slot].rows == 0, kept = false, ends = false;
+    int64_t chunk = (push->offset - range->first) / range->chunk;
+    int64_t chunk_bytes = range->chunk * element_width(barrier, push->step);
+
+    for (int64_t done = 0; !empty && done < push->size; done += chunk_bytes, chunk++) {
+        int64_t at = chunk * tally->slot_count + slot;
+        bool first_copy = tally->arrived[chunk] != CHUNK_UPDATED && !tally->pieces[at];
+        if (first_copy) {
+            tally->pieces[at] = (const char *)push->payload + done;
+            tally->origins[at] = (struct origin){push->borrowed ? sender : NULL, task, slot};
+            note_arrival(tally, slot, chunk, range->chunks);
+            kept = true;
+        }
+        ends = ends || (chunk == 0 && first_copy);
+    }
+    if (!kept && !push->borrowed)
+        barrier_unstage(barrier, (void *)push->payload);
+    if (empty)
+        return error_set(err, STATUS_INVALID, "a push for slot %d, which has no rows", slot);
+    if (push->offset == range->first) {
+        RESERVE(tally->receipts, tally->receipt_count, tally->receipt_capacity);
+        tally->receipts[tally->receipt_count++] = (struct receipt){
+            sender, task, slot, ends ? VERDICT_APPLIED : VERDICT_DUPLICATE, push->loss, push->base};
+    }
+    return STATUS_OK;
+}
+
+static bool copy_loans(struct barrier *barrier, struct tally *tally, const struct peer *sender)
+{
+    const struct range *range = &barrier->values.range;
+    for (int64_t at = 0; at < range->chunks * tally->slot_count; at++) {
+        if (tally->origins[at].lender != sender)
+            continue;
+        void *copy = barrier_stage(barrier);
+        if (!copy)
+            return false;
+        int64_t count = range_chunk_size(range, at / tally->slot_count);
+        tally->pieces[at] =
+            memcpy(copy, tally->pieces[at], (size_t)(count * element_width(barrier, tally->step)));
+        tally->origins[at].lender = NULL;
+    }
+    return true;
+}
+
+bool barrier_forget(struct barrier *barrier, const struct peer *sender)
+{
+    bool copied = true;
+    for (struct tally *tally = barrier->tallies; tally < barrier->tallies + barrier->depth;
+         tally++) {
+        if (!tally->open)
+            continue;
+        for (size_t i = 0; i < tally->receipt_count; i++)
+            if (tally->receipts[i].sender == sender)
+                tally->receipts[i].sender = NULL;
+        copied = copied && copy_loans(barrier, tally, sender);
+    }
+    return copied;
+}
+
+bool barrier_has_work(const struct barrier *barrier)
+{
+    const struct tally *tally = tally_at(barrier, barrier->values.version);
+    return tally->open && tally->ready_count > barrier->values.written;
+}
+
+struct update {
+    struct barrier *barrier;
+    struct tally *tally;
+    struct optimizer_step optimizer;
+    atomic_bool finite;
+};
+
+static bool install_first_values(const struct optimizer_span *span)
+{
+    memcpy(span->next_values, span->gradients[0], span->count * sizeof(float));
+    if (span->next_bf16)
+        bf16_encode(span->next_bf16, span->next_values, span->count);
+    bool finite = true;
+    for (size_t i = 0; i < span->count; i++)
+        finite &= isfinite(span->next_values[i]);
+    return finite;
+}
+
+/* Moves the pieces of the slots in use to the front of a chunk's row, keeping their order. */
+static void gather_used(struct tally *tally, int64_t row)
+{
+    int64_t to = row;
+    for (int slot = 0; slot < tally->slot_count; slot++) {
+        if (!tally->slots[slot].used)
+            continue;
+        const void *piece = tally->pieces[row + slot];
+        struct origin origin = tally->origins[row + slot];
+        tally->pieces[row + slot] = tally->pieces[to];
+        tally->origins[row + slot] = tally->origins[to];
+        tally->pieces[to] = piece;
+        tally->origins[to++] = origin;
+    }
+}
+
+static void update_chunk(void *argument, size_t index)
+{
+    struct update *update = argument;
+    struct tally *tally = update->tally;
+    const struct values *values = &update->barrier->values;
+    int64_t chunk = tally->ready[values->written + (int64_t)index];
+    int64_t start = chunk * values->range.chunk, next = (tally->step + 1) & 1;
+
+    if (tally->needed < tally->slot_count)
+        gather_used(tally, chunk * tally->slot_count);
+    struct optimizer_span span = {
+        .count = (size_t)range_chunk_size(&values->range, chunk),
+        .values = (const float *)values->full[!next]->base + start,
+        .next_values = (float *)values->full[next]->base + start,
+        .next_bf16 = values->half[next] ? (uint16_t *)values->half[next]->base + start : NULL,
+        .gradients = &tally->pieces[chunk * tally->slot_count],
+        .weights = update->barrier->weights,
+        .gradient_count = (size_t)tally->needed,
+    };
+    int64_t trained = update->barrier->plan->trained - (values->range.first + start);
+    span.untrained = span.count - MIN_OF((size_t)MAX_OF(trained, 0), span.count);
+    for (size_t i = 0; i < values->state_count; i++)
+        span.state[i] = (float *)values->state[i]->base + start;
+    if (!(tally->step == STEP_INIT ? install_first_values(&span)
+                                   : optimizer_apply(&update->optimizer, &span)))
+        atomic_store(&update->finite, false);
+}
+
+static void weigh_slots(const struct tally *tally, float *weights)
+{
+    int64_t rows = 0;
+    for (int slot = 0; slot < tally->slot_count; slot++)
+        rows += tally->slots[slot].used ? tally->slices[slot].rows : 0;
+    for (int slot = 0; slot < tally->slot_count; slot++)
+        if (tally->slots[slot].used)
+            *weights++ = (float)((double)tally->slices[slot].rows / (double)rows);
+}
+
+static const char *variable_at(const struct barrier *barrier, int64_t element)
+{
+    const struct variable *variable = barrier->declaration->variables;
+    while (barrier->values.range.first + element >= variable->first + variable->count)
+        variable++;
+    return variable->name;
+}
+
+/* The first of a chunk's elements that is not finite, counted from the range's start; or -1. */
+static int64_t find_unfinite(const struct range *range, int64_t chunk, const void *elements,
+                             bool is_bf16)
+{
+    for (int64_t i = 0; i < range_chunk_size(range, chunk); i++)
+        if (!isfinite(is_bf16 ? bf16_widen(((const uint16_t *)elements)[i])
+                              : ((const float *)elements)[i]))
+            return chunk * range->chunk + i;
+    return -1;
+}
+
+/* The update only notices; this looks through what it has just read and written. */
+static enum status explain_divergence(const struct barrier *barrier, const struct tally *tally,
+                                      struct error *err)
+{
+    const struct values *values = &barrier->values;
+    const struct range *range = &values->range;
+    bool is_bf16 = element_width(barrier, tally->step) != sizeof(float);
+    error_record(err, STATUS_FAILED,
+                 "a gradient is not finite"); /* Lent memory can have changed. */
+    for (int64_t i = values->written, at = -1; i < tally->ready_count && at < 0; i++) {
+        int64_t chunk = tally->ready[i], row = chunk * tally->slot_count;
+        for (int64_t piece = row; piece < row + tally->needed && at < 0; piece++)
+            if ((at = find_unfinite(range, chunk, tally->pieces[piece], is_bf16)) >= 0)
+                error_record(err, STATUS_FAILED,
+                             "worker %d's gradient of \"%s\" in slot %d is not finite",
+                             tally->origins[piece].task, variable_at(barrier, at),
+                             tally->origins[piece].slot);
+        if (at >= 0 && tally->step == STEP_INIT)
+            return error_set(err, STATUS_INVALID, "the first values of \"%s\" are not all finite",
+                             variable_at(barrier, at));
+        for (size_t k = 0; k <= values->state_count && at < 0; k++) {
+            bool is_state = k < values->state_count;
+            const float *array =
+                (is_state ? values->state[k] : values->full[(tally->step + 1) & 1])->base;
+            if ((at = find_unfinite(range, chunk, array + chunk * range->chunk, false)) >= 0)
+                error_record(err, STATUS_FAILED, "the %s%s of \"%s\" is not finite",
+                             is_state ? "optimizer's " : "",
+                             is_state ? values->state_names[k] : "updated value",
+                             variable_at(barrier, at));
+        }
+    }
+    error_prefix(err, "training diverged at step %" PRId64, tally->step);
+    text_append(err->text, sizeof err->text,
+                "; try a lower optimizer.learning_rate, or normalised data");
+    return STATUS_FAILED;
+}
+
+enum status barrier_apply(struct barrier *barrier, const struct parallel *parallel,
+                          struct error *err)
+{
+    struct values *values = &barrier->values;
+    const struct optimizer_config *optimizer = &barrier->config->optimizer;
+    int64_t step = values->version;
+    struct tally *tally = tally_at(barrier, step);
+    struct update update = {.barrier = barrier, .tally = tally, .finite = true};
+    if (step != STEP_INIT) {
+        double rate =
+            schedule_rate(optimizer, step, barrier->plan->epoch_steps, barrier->plan->steps);
+        update.optimizer = optimizer_prepare(optimizer, rate, step - barrier->optimizer_since + 1);
+    }
+    if (values->written == 0)
+        weigh_slots(tally, barrier->weights);
+    values->oldest = MAX_OF(step, 0);
+
+    size_t count = (size_t)(tally->ready_count - values->written);
+    size_t elements = count * (size_t)MIN_OF(values->range.chunk, values->range.count);
+    parallel->run(parallel->context, update_chunk, &update, count, elements);
+    if (!atomic_load(&update.finite))
+        return explain_divergence(barrier, tally, err);
+
+    for (; values->written < tally->ready_count; values->written++) {
+        int64_t chunk = tally->ready[values->written];
+        release_chunk(barrier, tally, chunk);
+        tally->arrived[chunk] = CHUNK_UPDATED;
+        values->order[(step + 1) & 1][values->written] = chunk;
+    }
+    return STATUS_OK;
+}
+
+const struct tally *barrier_close(struct barrier *barrier)
+{
+    struct values *values = &barrier->values;
+    struct tally *tally = tally_at(barrier, values->version);
+    if (!tally->open || values->written < values->range.chunks)
+        return NULL;
+    for (size_t i = 0; i < tally->receipt_count; i++)
+        if (!tally->slots[tally->receipts[i].slot].used)
+            tally->receipts[i].verdict = VERDICT_STALE;
+    tally->open = false;
+    values->written = 0;
+    values->version++;
+    return tally;
+}

@@ -1,0 +1,99 @@
+/* One shard's barrier. It waits for (slot, chunk) pairs, not for messages: the first copy of each
+ * counts and later ones are ignored. A chunk is updated once every slot has it, and a step closes
+ * once every chunk is. In async mode later steps' gradients wait here for their turn. */
+#ifndef PSD_CORE_BARRIER_H
+#define PSD_CORE_BARRIER_H
+
+#include "daemon/core/documents.h"
+#include "daemon/core/shard/values.h"
+
+struct peer; /* Only compared here. */
+
+/* A finished push that has yet to be told its verdict. */
+struct receipt {
+    struct peer *sender; /* NULL once it has gone. */
+    int task, slot;
+    enum verdict verdict;
+    double loss;
+    int64_t base; /* The version that it was computed from. */
+};
+
+struct tally_slot {
+    int64_t arrived; /* Chunks. */
+    bool used;       /* Its gradient is part of the update. */
+};
+
+/* Where one chunk of a slot's gradient came from. */
+struct origin {
+    struct peer *lender; /* NULL if the piece is a buffer of ours. */
+    int task, slot;
+};
+
+/* What has arrived for one step. */
+struct tally {
+    bool open;
+    int64_t step;
+    int slot_count, filled, needed, whole; /* Slots: all, non-empty, wanted, and fully here. */
+    struct slice *slices;
+    struct tally_slot *slots;
+    const void **pieces;         /* [chunk][slot] */
+    struct origin *origins;      /* Likewise. */
+    int *arrived;                /* Slots, by chunk; -1 once the chunk is updated. */
+    int64_t *ready, ready_count; /* Chunks that can be updated. */
+    struct receipt *receipts;
+    size_t receipt_count, receipt_capacity;
+};
+
+struct barrier {
+    const struct config *config;
+    const struct plan *plan;
+    const struct declaration *declaration;
+    struct values values;
+    int64_t optimizer_since; /* The step at which the optimizer's state was last zero. */
+    struct tally *tallies;   /* A ring, by step. */
+    int depth;
+    float *weights;
+    void *spare; /* A stack of free chunk buffers, linked through their first bytes. */
+};
+
+/* NULL when out of memory. */
+struct barrier *barrier_new(const struct config *config, const struct model *model,
+                            struct range range, const struct region_allocator *shareable,
+                            const struct region_allocator *unshared);
+void barrier_free(struct barrier *barrier);
+/* With `with_state` the optimizer goes on as it was, zeroed at step `since`. */
+bool barrier_restore(struct barrier *barrier, const struct snapshot *snapshot, bool with_state,
+                     int64_t since);
+
+/* Whether a push's header makes sense. It says nothing of staleness, which can change before the
+ * last byte is in. */
+enum status barrier_check(const struct barrier *barrier, const struct message *push,
+                          struct error *err);
+
+/* A buffer for one chunk in flight, or NULL. barrier_add takes it back; otherwise barrier_unstage
+ * must. */
+void *barrier_stage(struct barrier *barrier);
+void barrier_unstage(struct barrier *barrier, void *buffer);
+
+/* Takes in a checked push for an open step. A push ends with the range's first chunk, which leaves
+ * a receipt in the step's tally. */
+enum status barrier_add(struct barrier *barrier, const struct message *push, struct peer *sender,
+                        int task, struct error *err);
+
+/* Copies whatever `sender` has lent, and blanks its receipts. False when out of memory. */
+bool barrier_forget(struct barrier *barrier, const struct peer *sender);
+
+bool barrier_has_work(const struct barrier *barrier);
+
+/* Updates the chunks that are ready. Fails, naming the cause, if anything is not finite. */
+enum status barrier_apply(struct barrier *barrier, const struct parallel *parallel,
+                          struct error *err);
+
+/* Closes the current step if every chunk is updated. The tally, with its verdicts settled, can be
+ * read until the next call that changes the barrier. */
+const struct tally *barrier_close(struct barrier *barrier);
+
+/* The tally of the current step, for seeing what it lacks. */
+const struct tally *barrier_current(struct barrier *barrier);
+
+#endif

@@ -1,0 +1,259 @@
+#include "daemon/core/shard/optimizer.h"
+
+#include <math.h>
+#include <string.h>
+#ifdef __x86_64__
+#include <pmmintrin.h>
+#endif
+
+#include "common/base/util.h"
+#include "common/job/bf16.h"
+
+#define BLOCK 2048 /* Elements: the running sum stays in the first-level cache. */
+#define INLINED static inline __attribute__((always_inline))
+
+enum rule { RULE_SGD, RULE_MOMENTUM, RULE_NESTEROV, RULE_ADAM, RULE_ROOT, RULE_ROOT_MOMENTUM };
+
+/* Adagrad is RMSprop that forgets nothing, and AdamW is Adam with another weight decay. */
+static enum rule rule_of(const struct optimizer_config *config)
+{
+    if (config->kind == OPTIMIZER_SGD && config->momentum == 0)
+        return RULE_SGD;
+    if (config->kind == OPTIMIZER_SGD)
+        return config->nesterov ? RULE_NESTEROV : RULE_MOMENTUM;
+    if (config->kind == OPTIMIZER_ADAM || config->kind == OPTIMIZER_ADAMW)
+        return RULE_ADAM;
+    return config->kind == OPTIMIZER_RMSPROP && config->momentum != 0 ? RULE_ROOT_MOMENTUM
+                                                                      : RULE_ROOT;
+}
+
+size_t optimizer_state_names(const struct optimizer_config *config,
+                             const char *names[OPTIMIZER_STATE_MAX])
+{
+    switch (rule_of(config)) {
+    case RULE_SGD:
+        break;
+    case RULE_MOMENTUM:
+    case RULE_NESTEROV:
+        names[0] = "momentum_buffer";
+        return 1;
+    case RULE_ADAM:
+        names[0] = "exp_avg";
+        names[1] = "exp_avg_sq";
+        return 2;
+    case RULE_ROOT:
+        names[0] = config->kind == OPTIMIZER_ADAGRAD ? "sum" : "square_avg";
+        return 1;
+    case RULE_ROOT_MOMENTUM:
+        names[0] = "square_avg";
+        names[1] = "momentum_buffer";
+        return 2;
+    }
+    return 0;
+}
+
+struct optimizer_step optimizer_prepare(const struct optimizer_config *config, double rate,
+                                        int64_t updates)
+{
+    bool decoupled = config->kind == OPTIMIZER_ADAMW;
+    struct optimizer_step step = {
+        .config = config,
+        .rate = (float)rate,
+        .decay = decoupled ? 0 : (float)config->weight_decay,
+        .shrink = decoupled ? (float)(1 - rate * config->weight_decay) : 1,
+        .momentum = (float)config->momentum,
+        .square_keep = 1,
+        .square_gain = 1,
+        .epsilon = (float)config->epsilon,
+    };
+    if (rule_of(config) == RULE_ADAM) {
+        step.rate = (float)(rate / (1 - pow(config->beta1, (double)updates)));
+        step.mean_gain = (float)(1 - config->beta1);
+        step.square_keep = (float)config->beta2;
+        step.square_gain = (float)(1 - config->beta2);
+        step.root_correction = (float)(1 / sqrt(1 - pow(config->beta2, (double)updates)));
+    } else if (config->kind == OPTIMIZER_RMSPROP) {
+        step.square_keep = (float)config->alpha;
+        step.square_gain = (float)(1 - config->alpha);
+    }
+    return step;
+}
+
+/* Every loop reads two gradients. A lone one is paired with itself at weight 0, which costs no
+ * memory traffic and changes no finite sum. */
+struct pair {
+    const void *a, *b;
+    float weight_a, weight_b;
+};
+
+/* Gradients `index` and, if it comes before `end`, the next; from element `first` on. */
+static struct pair pair_at(const struct optimizer_span *span, size_t index, size_t end,
+                           size_t first)
+{
+    size_t offset = first * (span->next_bf16 ? sizeof(uint16_t) : sizeof(float));
+    bool lone = index + 1 == end;
+    return (struct pair){
+        .a = (const char *)span->gradients[index] + offset,
+        .b = (const char *)span->gradients[lone ? index : index + 1] + offset,
+        .weight_a = span->weights[index],
+        .weight_b = lone ? 0 : span->weights[index + 1],
+    };
+}
+
+VECTORISED static void add_floats(float *restrict sum, struct pair pair, size_t count)
+{
+    const float *a = pair.a, *b = pair.b;
+    for (size_t i = 0; i < count; i++)
+        sum[i] = sum[i] + pair.weight_a * a[i] + pair.weight_b * b[i];
+}
+
+VECTORISED static void add_bf16(float *restrict sum, struct pair pair, size_t count)
+{
+    const uint16_t *a = pair.a, *b = pair.b;
+    for (size_t i = 0; i < count; i++)
+        sum[i] = sum[i] + pair.weight_a * bf16_widen(a[i]) + pair.weight_b * bf16_widen(b[i]);
+}
+
+/* Element i's new value. `rule` is a constant wherever this is inlined. */
+INLINED float advance(enum rule rule, const struct optimizer_step *step, float value,
+                      float gradient, float *state0, float *state1, size_t i)
+{
+    switch (rule) {
+    case RULE_SGD:
+        break;
+    case RULE_MOMENTUM:
+        state0[i] = step->momentum * state0[i] + gradient;
+        return value - step->rate * state0[i];
+    case RULE_NESTEROV:
+        state0[i] = step->momentum * state0[i] + gradient;
+        return value - step->rate * (gradient + step->momentum * state0[i]);
+    case RULE_ADAM:
+        state0[i] += step->mean_gain * (gradient - state0[i]);
+        state1[i] = step->square_keep * state1[i] + step->square_gain * gradient * gradient;
+        return step->shrink * value -
+               step->rate * state0[i] / (sqrtf(state1[i]) * step->root_correction + step->epsilon);
+    case RULE_ROOT:
+        state0[i] = step->square_keep * state0[i] + step->square_gain * gradient * gradient;
+        return value - step->rate * gradient / (sqrtf(state0[i]) + step->epsilon);
+    case RULE_ROOT_MOMENTUM:
+        state0[i] = step->square_keep * state0[i] + step->square_gain * gradient * gradient;
+        state1[i] = step->momentum * state1[i] + gradient / (sqrtf(state0[i]) + step->epsilon);
+        return value - step->rate * state1[i];
+    }
+    return value - step->rate * gradient;
+}
+
+/* Under every rule a gradient that is not finite makes a value that is not, and so does any state
+ * but a sum of squares, whose overflow would only freeze its element. Zero times those two is a
+ * zero or else NaN. The state, which a rule may lack, is indexed from `first`. */
+INLINED bool sweep(enum rule rule, struct optimizer_step step, struct pair pair,
+                   const float *restrict values, float *restrict next, float *restrict state0,
+                   float *restrict state1, size_t first, size_t count)
+{
+    const float *a = pair.a, *b = pair.b;
+    uint32_t seen = 0;
+    for (size_t i = 0; i < count; i++) {
+        float gradient = pair.weight_a * a[i] + pair.weight_b * b[i] + step.decay * values[i];
+        next[i] = advance(rule, &step, values[i], gradient, state0, state1, first + i);
+        float probe = 0 * next[i];
+        if (rule >= RULE_ADAM)
+            probe *= (rule == RULE_ADAM ? state1 : state0)[first + i];
+        uint32_t bits;
+        memcpy(&bits, &probe, sizeof bits);
+        seen |= bits;
+    }
+    return seen << 1 == 0;
+}
+
+VECTORISED static bool update(enum rule rule, const struct optimizer_step *step, struct pair pair,
+                              const float *restrict values, float *restrict next,
+                              float *restrict state0, float *restrict state1, size_t first,
+                              size_t count)
+{
+    switch (rule) {
+    case RULE_SGD:
+        break;
+    case RULE_MOMENTUM:
+        return sweep(RULE_MOMENTUM, *step, pair, values, next, state0, state1, first, count);
+    case RULE_NESTEROV:
+        return sweep(RULE_NESTEROV, *step, pair, values, next, state0, state1, first, count);
+    case RULE_ADAM:
+        return sweep(RULE_ADAM, *step, pair, values, next, state0, state1, first, count);
+    case RULE_ROOT:
+        return sweep(RULE_ROOT, *step, pair, values, next, state0, state1, first, count);
+    case RULE_ROOT_MOMENTUM:
+        return sweep(RULE_ROOT_MOMENTUM, *step, pair, values, next, state0, state1, first, count);
+    }
+    return sweep(RULE_SGD, *step, pair, values, next, state0, state1, first, count);
+}
+
+/* Reduces a block's gradients to the pair that the update reads, using `sum` if it must. */
+static struct pair gather(const struct optimizer_span *span, size_t first, size_t count, float *sum)
+{
+    size_t slots = span->gradient_count;
+    bool direct = !span->next_bf16 && slots > 0;
+    if (direct && slots <= 2)
+        return pair_at(span, 0, slots, first);
+
+    size_t summed = direct && slots % 2 ? slots - 1 : slots;
+    memset(sum, 0, count * sizeof *sum);
+    for (size_t i = 0; i < summed; i += 2) {
+        if (span->next_bf16)
+            add_bf16(sum, pair_at(span, i, summed, first), count);
+        else
+            add_floats(sum, pair_at(span, i, summed, first), count);
+    }
+    if (summed == slots)
+        return (struct pair){sum, sum, 1, 0};
+    struct pair last = pair_at(span, summed, slots, first);
+    return (struct pair){sum, last.a, 1, last.weight_a};
+}
+
+static bool apply_range(const struct optimizer_step *step, const struct optimizer_span *span,
+                        size_t first, size_t end)
+{
+    _Alignas(64) float sum[BLOCK];
+    enum rule rule = rule_of(step->config);
+    bool finite = true;
+    for (; first < end; first += BLOCK) {
+        size_t count = MIN_OF(end - first, BLOCK);
+        float *next = span->next_values + first;
+        finite &= update(rule, step, gather(span, first, count, sum), span->values + first, next,
+                         span->state[0], span->state[1], first, count);
+        if (span->next_bf16)
+            bf16_encode(span->next_bf16 + first, next, count);
+    }
+    return finite;
+}
+
+/* Not inlined, so that no arithmetic moves across the changes of floating-point mode. */
+__attribute__((noinline)) static bool apply_blocks(const struct optimizer_step *step,
+                                                   const struct optimizer_span *span)
+{
+    static const struct optimizer_config sgd = {.kind = OPTIMIZER_SGD};
+    static const struct optimizer_step subtract = {.config = &sgd, .rate = 1};
+    size_t trained = span->count - span->untrained;
+    return apply_range(step, span, 0, trained) &&
+           apply_range(&subtract, span, trained, span->count);
+}
+
+/* The averages of a parameter that gets no gradient decay into denormals, which are slow. */
+bool optimizer_apply(const struct optimizer_step *step, const struct optimizer_span *span)
+{
+#if defined(__x86_64__)
+    unsigned mode = _mm_getcsr();
+    _mm_setcsr(mode | _MM_FLUSH_ZERO_ON | _MM_DENORMALS_ZERO_ON);
+    bool finite = apply_blocks(step, span);
+    _mm_setcsr(mode);
+#elif defined(__aarch64__)
+    const uint64_t flush_to_zero = UINT64_C(1) << 24;
+    uint64_t mode;
+    __asm__ volatile("mrs %0, fpcr" : "=r"(mode));
+    __asm__ volatile("msr fpcr, %0" : : "r"(mode | flush_to_zero) : "memory");
+    bool finite = apply_blocks(step, span);
+    __asm__ volatile("msr fpcr, %0" : : "r"(mode) : "memory");
+#else
+    bool finite = apply_blocks(step, span);
+#endif
+    return finite;
+}

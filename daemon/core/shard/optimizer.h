@@ -1,0 +1,49 @@
+/* The update: one pass that sums the slots' gradients in a fixed order and applies the optimizer,
+ * with PyTorch's formulas. An element's bits never depend on how the model is cut into spans. */
+#ifndef PSD_CORE_OPTIMIZER_H
+#define PSD_CORE_OPTIMIZER_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "common/config/config.h"
+
+#define OPTIMIZER_STATE_MAX 2
+
+/* Names the optimizer's state arrays, which start at zero, and returns how many there are.
+ * Checkpoints store the names. */
+size_t optimizer_state_names(const struct optimizer_config *config,
+                             const char *names[OPTIMIZER_STATE_MAX]);
+
+/* The scalars of one step, worked out once. */
+struct optimizer_step {
+    const struct optimizer_config *config;
+    float rate;                /* With Adam's first bias correction. */
+    float decay, shrink;       /* Weight decay: added to the gradient, or AdamW's factor. */
+    float momentum, mean_gain; /* mean_gain is 1 - beta1. */
+    float square_keep, square_gain, root_correction, epsilon;
+};
+
+/* `updates` counts the updates that the state has seen, this one included. */
+struct optimizer_step optimizer_prepare(const struct optimizer_config *config, double rate,
+                                        int64_t updates);
+
+struct optimizer_span {
+    size_t count;
+    size_t untrained; /* So many elements, the last, only have their mean gradient subtracted. */
+    const float *values;
+    float *next_values;  /* Never overlaps `values`. */
+    uint16_t *next_bf16; /* If not NULL, also gets the new values, and gradients are bf16 too. */
+    float *state[OPTIMIZER_STATE_MAX];
+    const void *const *gradients; /* One a slot, summed in this order... */
+    const float *weights;         /* ...each times its share of the rows. */
+    size_t gradient_count;
+};
+
+/* Returns false if a gradient, a new value or the state is not finite. Safe to call from several
+ * threads on different spans. It flushes denormals to zero, whatever the thread's setting, and
+ * restores it. */
+bool optimizer_apply(const struct optimizer_step *step, const struct optimizer_span *span);
+
+#endif

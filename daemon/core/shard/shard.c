@@ -1,0 +1,315 @@
+/* The life of a shard's model, and what it does at the lead's word: restore, begin, keep the best
+ * values, copy its state, prune, and say what it lacks. */
+#include "daemon/core/shard/shard.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "common/base/text.h"
+#include "daemon/core/shard/pulls.h"
+#include "daemon/core/shard/pushes.h"
+
+static void drop_model(struct shard *shard)
+{
+    FOR_EACH_PEER(peer, shard->node) {
+        pulls_forget(peer);
+        pushes_unstage(shard->barrier, peer);
+    }
+    barrier_free(shard->barrier);
+    snapshot_free(shard->restored);
+    shard->barrier = NULL;
+    shard->restored = NULL;
+    shard->generation = shard->link = 0;
+}
+
+void shard_fini(struct shard *shard)
+{
+    drop_model(shard);
+    model_set(&shard->model, shard->node, NULL);
+}
+
+void shard_link(struct shard *shard, struct peer *lead)
+{
+    shard->lead = lead;
+    shard->link = node_new_id(shard->node);
+}
+
+static void tell_failure(struct shard *shard)
+{
+    const struct error *why = &shard->failure;
+    peer_send(shard->lead,
+              &(struct message){.type = MSG_ERROR, .status = why->status, .text = why->text});
+}
+
+void shard_fail(struct shard *shard, const struct error *why)
+{
+    if (shard->failure.status != STATUS_OK)
+        return;
+    shard->failure = *why;
+    tell_failure(shard);
+}
+
+static void submit(struct shard *shard, struct disk_job job)
+{
+    job.link = shard->link;
+    node_submit(shard->node, job);
+}
+
+void shard_report_for_duty(struct shard *shard)
+{
+    if (shard->failure.status != STATUS_OK)
+        tell_failure(shard);
+    else if (is_durable(shard->node) && shard->node->config->train.enabled)
+        submit(shard, (struct disk_job){.work = DISK_LIST});
+    else
+        peer_send(shard->lead, &(struct message){.type = MSG_READY});
+}
+
+void shard_forget(struct shard *shard, struct peer *peer)
+{
+    pulls_forget(peer);
+    pushes_unstage(shard->barrier, peer);
+    if (peer->welcomed && shard->barrier && !barrier_forget(shard->barrier, peer))
+        shard_fail(shard, &(struct error){STATUS_FAILED, "out of memory"});
+    if (peer != shard->lead)
+        return;
+    shard->lead = NULL;
+    FOR_EACH_PEER(worker, shard->node)
+        if (worker->welcomed)
+            peer_close(worker, NULL);
+    peers_spill(shard->node, NEVER);
+    drop_model(shard);
+}
+
+/* The lead reads the job's settings and progress from its own shard's record. */
+static void report(struct shard *shard, int64_t id, enum status status, const struct error *err)
+{
+    const char *record = shard->lead->twin && shard->restored ? shard->restored->record : "";
+    peer_send(shard->lead, &(struct message){.type = MSG_REPORT,
+                                             .id = id,
+                                             .status = status,
+                                             .text = status == STATUS_OK ? "" : err->text,
+                                             .payload = record,
+                                             .size = (int64_t)strlen(record)});
+}
+
+/* Another optimizer's state would mean nothing to this one, which then starts from zero. */
+static bool restore(struct shard *shard)
+{
+    json_t *record = json_loads(shard->restored->record, 0, NULL);
+    const json_t *optimizer = json_object_get(record, "optimizer");
+    const char *name = json_string_value(json_object_get(optimizer, "name"));
+    bool same = name && strcmp(name, optimizer_names[shard->node->config->optimizer.kind]) == 0;
+    int64_t since = json_integer_value(json_object_get(optimizer, "since"));
+    json_decref(record);
+    return barrier_restore(shard->barrier, shard->restored, same, since);
+}
+
+static enum status begin(struct shard *shard, const struct message *order, struct error *err)
+{
+    struct node *node = shard->node;
+    struct declaration *declaration;
+    if (shard->barrier || !node->config->train.enabled)
+        return error_set(err, STATUS_FAILED, "told to begin at the wrong time");
+    if (parse_declared(node, order, &declaration, err) != STATUS_OK)
+        return err->status;
+    model_set(&shard->model, node, declaration);
+    const struct snapshot *restored = shard->restored;
+    bool resumes = order->step != STEP_INIT;
+    if (resumes &&
+        (!restored || restored->id.step != order->step || restored->total != declaration->total))
+        return error_set(err, STATUS_FAILED, "its checkpoint does not match the lead's");
+
+    struct range range = model_range(&shard->model, node, node->options.task);
+    shard->barrier =
+        barrier_new(node->config, &shard->model, range, node->host.shareable, node->host.unshared);
+    if (!shard->barrier || (resumes && !restore(shard)))
+        return error_set(err, STATUS_FAILED, "not enough memory for %" PRId64 " parameters",
+                         range.count);
+    shard->generation = order->generation;
+    snapshot_free(shard->restored);
+    shard->restored = NULL;
+    return STATUS_OK;
+}
+
+static enum status require_step(struct shard *shard, int64_t step, struct error *err)
+{
+    if (!shard->barrier || shard->failure.status != STATUS_OK ||
+        !values_stand_at(&shard->barrier->values, step))
+        return error_set(err, STATUS_INTERRUPTED, "step %" PRId64 " is partly applied", step);
+    return STATUS_OK;
+}
+
+/* The order's payload, if any, is the job's progress. It can be long, so it is not parsed again. */
+static char *make_record(const struct shard *shard, const struct message *order)
+{
+    const struct node *node = shard->node;
+    json_t *record = must(json_pack(
+        "{sO sO s{ss sI}}", "declaration", shard->model.declaration->json, "settings",
+        node->settings, "optimizer", "name", optimizer_names[node->config->optimizer.kind], "since",
+        (json_int_t)shard->barrier->optimizer_since));
+    char *text = must(json_dumps(record, JSON_COMPACT));
+    json_decref(record);
+    if (order->size == 0)
+        return text;
+    size_t length = strlen(text), capacity = length + (size_t)order->size + sizeof ",'progress':";
+    text = must(realloc(text, capacity));
+    text[length - 1] = '\0';
+    text_append(text, capacity, ",\"progress\":%.*s}", (int)order->size,
+                (const char *)order->payload);
+    return text;
+}
+
+static enum status copy(struct shard *shard, const struct message *order, struct error *err)
+{
+    if (require_step(shard, order->step, err) != STATUS_OK)
+        return err->status;
+    struct snapshot *snapshot = ALLOC(struct snapshot, 1);
+    *snapshot = (struct snapshot){
+        .id = {order->generation ? order->generation : shard->generation, order->step},
+        .shard = shard->node->options.task,
+        .shards = shard->node->config->cluster.shards,
+        .total = shard->model.declaration->total,
+        .record = make_record(shard, order)};
+    if (!values_save(&shard->barrier->values, snapshot)) {
+        snapshot_free(snapshot);
+        return error_set(err, STATUS_FAILED, "not enough memory for a checkpoint");
+    }
+    submit(shard, (struct disk_job){.work = DISK_WRITE, .id = snapshot->id, .snapshot = snapshot});
+    return STATUS_OK;
+}
+
+static enum status keep_best(struct shard *shard, int64_t step, struct error *err)
+{
+    if (require_step(shard, step, err) != STATUS_OK)
+        return err->status;
+    peers_spill(shard->node, NEVER);
+    if (!values_keep_best(&shard->barrier->values))
+        return error_set(err, STATUS_FAILED, "not enough memory to keep the best values");
+    return STATUS_OK;
+}
+
+static enum status prune(struct shard *shard, const struct message *order, struct error *err)
+{
+    size_t count = (size_t)order->size / sizeof(struct checkpoint_id);
+    if (count == 0 || !is_durable(shard->node))
+        return error_set(err, STATUS_INVALID, "told to keep no checkpoint");
+    struct checkpoint_id *ids = ALLOC(struct checkpoint_id, count);
+    memcpy(ids, order->payload, count * sizeof *ids);
+    submit(shard, (struct disk_job){.work = DISK_PRUNE, .ids = ids, .id_count = count});
+    return STATUS_OK;
+}
+
+static enum status obey(struct shard *shard, const struct message *order, struct error *err)
+{
+    if (!is_durable(shard->node) && (order->order == ORDER_RESTORE || order->order == ORDER_COPY))
+        return error_set(err, STATUS_REFUSED, "this shard has no state.dir");
+    switch ((enum order)order->order) {
+    case ORDER_RESTORE:
+        snapshot_free(shard->restored);
+        shard->restored = NULL;
+        shard->restore_order = order->id;
+        submit(shard, (struct disk_job){.work = DISK_READ, .id = {order->generation, order->step}});
+        break;
+    case ORDER_BEGIN:
+        report(shard, order->id, begin(shard, order, err), err);
+        break;
+    case ORDER_KEEP_BEST:
+        report(shard, order->id, keep_best(shard, order->step, err), err);
+        break;
+    case ORDER_COPY:
+        report(shard, order->id, copy(shard, order, err), err);
+        break;
+    case ORDER_PRUNE:
+        return prune(shard, order, err);
+    case ORDER_QUERY:
+        pushes_list_lacking(shard->barrier, shard->lead, order->step);
+        break;
+    case ORDER_RECORD: /* These two are for the follower. */
+    case ORDER_EXIT:
+        break;
+    }
+    return STATUS_OK;
+}
+
+static struct intake intake_of(struct shard *shard)
+{
+    return (struct intake){shard->barrier, shard->lead, shard->verdicts};
+}
+
+enum status shard_place(struct shard *shard, struct peer *peer, const struct message *header,
+                        void **into, struct error *err)
+{
+    return pushes_place(shard->barrier, peer, header, into, err);
+}
+
+enum status shard_deliver(struct shard *shard, struct peer *peer, const struct message *message,
+                          struct error *err)
+{
+    if (message->type == MSG_PUSH)
+        return pushes_take(intake_of(shard), peer, message, err);
+    if (message->type == MSG_PULL)
+        return pulls_begin(shard->barrier, peer, message, err);
+    return obey(shard, message, err);
+}
+
+void shard_feed(struct shard *shard, struct peer *peer)
+{
+    pulls_feed(shard->barrier, peer);
+}
+
+static void take_restored(struct shard *shard, struct disk_job *job)
+{
+    json_t *record = job->status == STATUS_OK ? json_loads(job->snapshot->record, 0, NULL) : NULL;
+    if (job->status == STATUS_OK && (!record || !snapshot_find(job->snapshot, "values")))
+        job->status = error_set(&job->error, STATUS_FAILED,
+                                "the checkpoint of step %" PRId64 " is incomplete", job->id.step);
+    json_decref(record);
+    if (job->status == STATUS_OK) {
+        shard->restored = job->snapshot;
+        job->snapshot = NULL;
+    }
+    report(shard, shard->restore_order, job->status, &job->error);
+}
+
+static void tell_held(struct shard *shard, struct checkpoint_id id)
+{
+    peer_send(shard->lead,
+              &(struct message){.type = MSG_HOLDS, .generation = id.generation, .step = id.step});
+}
+
+void shard_disk_done(struct shard *shard, struct disk_job *job)
+{
+    if (job->link != shard->link)
+        return;
+    if (job->work == DISK_READ) {
+        take_restored(shard, job);
+    } else if (job->work == DISK_PRUNE) {
+        if (job->status != STATUS_OK)
+            say(shard->node, LEVEL_WARNING, "cannot delete old checkpoints: %s", job->error.text);
+    } else if (job->status != STATUS_OK) {
+        job->error.status = STATUS_FAILED;
+        if (job->work == DISK_WRITE)
+            error_prefix(&job->error,
+                         "cannot save step %" PRId64 " (earlier checkpoints are intact)",
+                         job->id.step);
+        shard_fail(shard, &job->error);
+    } else if (job->work == DISK_WRITE) {
+        tell_held(shard, job->id);
+    } else {
+        for (size_t i = 0; i < MIN_OF(job->id_count, CHECKPOINTS_LISTED_MAX); i++)
+            tell_held(shard, job->ids[i]);
+        peer_send(shard->lead, &(struct message){.type = MSG_READY});
+    }
+}
+
+void shard_advance(struct shard *shard)
+{
+    struct error err;
+    if (!shard->barrier || shard->failure.status != STATUS_OK || !barrier_has_work(shard->barrier))
+        return;
+    if (pushes_apply(intake_of(shard), shard->node, &err) != STATUS_OK)
+        shard_fail(shard, &err);
+    FOR_EACH_PEER(peer, shard->node)
+        pulls_feed(shard->barrier, peer);
+}
