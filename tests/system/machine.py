@@ -56,6 +56,9 @@ class Machine:
         return pid and Path(f"/proc/{pid}/root/run/booted").exists() and int(pid)
 
     def close(self):
+        for process in self.job.processes:
+            if process.running:
+                process.expected_signals.add(signal.SIGKILL)
         os.kill(self.pid, signal.SIGKILL)
         self.outer.wait(None)
 
