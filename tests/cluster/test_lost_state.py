@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from faults import STORED
+from faults import STORED, endless, wait_ready
 from harness import serving, training
 
 COUNTER = {**STORED, "variables": {"a": 0}, "shutdown": "never", "timeouts.connect": 2}
@@ -60,6 +60,29 @@ def test_a_removal_is_said_even_if_nothing_more_is_written(job):
     shutil.rmtree(job.folder / "state")
     job.shard.signal(signal.SIGTERM)
     assert "was removed while psd ran" in job.shard.wait(None).log
+
+
+def test_a_checkpoint_does_not_make_the_folder_again(make_job):
+    job = make_job(endless({**STORED, "state.every_steps": 10**8}))
+    shards, workers = job.start()
+    wait_ready(job)
+    job.ask("save")
+    (job.folder / "state").rename(job.folder / "moved")
+    assert "state directory is gone" in job.psctl("save").wait(1).log
+    for process in shards + workers:
+        assert "state directory is gone" in process.wait(1).log
+    assert not (job.folder / "state").exists()
+
+
+def test_a_first_write_does_not_go_into_another_folder(make_job):
+    job = make_job(serving({**STORED, "variables": {"a": 0}, "timeouts.connect": 1}))
+    shard, = job.start_shards()
+    job.ask("get", "a")
+    (job.folder / "state").rename(job.folder / "moved")
+    (job.folder / "state").mkdir()
+    assert job.psctl("add", "a", 1).wait(None).status != 0
+    assert "state directory is gone" in shard.wait(1).log
+    assert not list((job.folder / "state").iterdir())
 
 
 def test_a_path_too_long_for_sqlite_is_found_at_the_start(make_job):
