@@ -111,7 +111,7 @@ enum status reader_text(struct reader *reader, struct entry entry, char **out)
 {
     if (!*entry.node->text)
         return reader_mismatch(reader, entry, "expected a name");
-    *out = strdup(entry.node->text);
+    *out = strdup(node_whole_text(entry.node));
     return *out ? STATUS_OK : error_no_memory(reader->err);
 }
 
@@ -141,7 +141,8 @@ char *reader_join_path(const char *dir, const char *path)
 
 enum status reader_path(struct reader *reader, struct entry entry, char **out)
 {
-    const char *path = entry.node->text, *dir = reader->file_dir, *home = environment_get("HOME");
+    const char *path = node_whole_text(entry.node), *dir = reader->file_dir,
+               *home = environment_get("HOME");
     if (!*path)
         return reader_mismatch(reader, entry, "expected a path, in quotes if it starts with {");
     if (strncmp(path, "~/", 2) == 0 && home) {
