@@ -89,7 +89,7 @@ enum status declare_model(const struct config *config, const psd_model *model,
     struct declaration *declaration = NULL;
     status = declaration_new(json, &declaration, err);
     if (status == STATUS_OK)
-        status = plan_check(config, declaration->rows, err);
+        status = plan_check(config, declaration, err);
     if (status == STATUS_OK) {
         char digest[DIGEST_TEXT_SIZE];
         digest_text(model->values, (size_t)declaration->total * sizeof(float), digest);

@@ -5,13 +5,15 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "common/job/declaration.h"
+#include "common/job/measures.h"
+
+#define HISTORY_LINE_MAX 73 /* With "psd 0: " before it, 80 columns. */
 
 struct history_row {
     int64_t epoch; /* From 1. */
     int64_t step;  /* Steps completed at its end. */
     double learning_rate, loss;
-    double validation_loss, validation_metric; /* NaN where there is none. */
+    struct measures validation;
 };
 
 struct history {
@@ -20,5 +22,12 @@ struct history {
     enum metric metric;
     int64_t best_epoch; /* 0 without early stopping. */
 };
+
+/* Whether it has a place for the auc. */
+bool history_is_ranked(const struct history *history);
+
+/* An epoch's line for the log, with as much of its validation as fits. */
+void history_describe(const struct history_row *row, int64_t epochs, enum metric metric,
+                      char line[HISTORY_LINE_MAX + 1]);
 
 #endif

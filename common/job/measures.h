@@ -1,13 +1,33 @@
-/* The measures of a model, as people read them. Results and statuses hold each under its name,
- * after a prefix such as "validation_". */
+/* The measures of a model. Results and statuses hold each under its name, after a prefix such as
+ * "validation_". */
 #ifndef PSD_JOB_MEASURES_H
 #define PSD_JOB_MEASURES_H
 
 #include <jansson.h>
+#include <math.h>
 
 #include "common/base/text.h"
+#include "common/config/config.h"
+#include "common/job/declaration.h"
 
 #define ONE_CLASS_ADVICE "try model.class_weight: balanced, or more training"
+
+/* Of one evaluation. What was not measured is NaN. */
+struct measures {
+    double loss, metric, auc;
+    bool is_ranked; /* The model has two classes, whether or not that gave an auc. */
+    bool one_class; /* It gave every row the same class. */
+};
+
+#define MEASURES_NONE ((struct measures){NAN, NAN, NAN, false, false})
+
+/* Whether `next` is better than `best`, which may be MEASURES_NONE. A broken model never is. */
+bool measures_improve(const struct measures *next, const struct measures *best,
+                      enum stop_metric by);
+
+/* Sets the members that such a model has, to null if they are not finite. */
+void measures_to_json(const struct measures *measures, enum metric metric, const char *prefix,
+                      json_t *object);
 
 /* In the order shown, and ended by NULL. */
 extern const char *const measure_names[];

@@ -4,9 +4,10 @@
 
 #define STEPS_MAX (INT64_C(1) << 53)
 
-enum status plan_check(const struct config *config, const struct row_counts rows[SET_COUNT],
+enum status plan_check(const struct config *config, const struct declaration *declaration,
                        struct error *err)
 {
+    const struct row_counts *rows = declaration->rows;
     if (!config->train.enabled)
         return error_set(
             err, STATUS_INVALID,
@@ -24,6 +25,14 @@ enum status plan_check(const struct config *config, const struct row_counts rows
             "split training data needs sync mode, one slot a worker and no backup workers");
     if (config->train.patience && rows[SET_VALIDATION].total == 0)
         return error_set(err, STATUS_INVALID, "train.early_stopping needs validation data");
+    enum stop_metric stop = config->train.stop_metric;
+    enum metric needed = stop == STOP_ON_RMSE ? METRIC_RMSE : METRIC_ACCURACY;
+    if (stop != STOP_ON_LOSS && declaration->metric != needed)
+        return error_set(err, STATUS_INVALID,
+                         "train.early_stopping.metric is %s, but the model declares the metric %s; "
+                         "use loss, or declare %s",
+                         stop_metric_names[stop], metric_names[declaration->metric],
+                         metric_names[needed]);
     return STATUS_OK;
 }
 

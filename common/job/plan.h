@@ -18,8 +18,8 @@ struct slice {
     int64_t first, rows;
 };
 
-/* Whether these rows can be trained on under these settings. */
-enum status plan_check(const struct config *config, const struct row_counts rows[SET_COUNT],
+/* Whether that model can be trained under these settings. */
+enum status plan_check(const struct config *config, const struct declaration *declaration,
                        struct error *err);
 
 void plan_init(struct plan *plan, const struct config *config,

@@ -16,6 +16,7 @@ enum disk_work {
     DISK_WRITE,   /* Stores `snapshot`. */
     DISK_PRUNE,   /* Deletes this shard's checkpoints other than `ids`. */
     DISK_OUTPUT,  /* Writes train.output and train.history. */
+    DISK_HISTORY, /* Writes train.history alone. */
     DISK_JOURNAL, /* Commits `changes`. */
     DISK_RESULT,  /* Writes `result`, a line of JSON, where the user asked for it. */
 };

@@ -43,7 +43,7 @@ enum status parse_declaration(const struct node *node, json_t *json, struct decl
     struct declaration *declaration = NULL;
     enum status status = declaration_new(json, &declaration, err);
     if (status == STATUS_OK)
-        status = plan_check(node->config, declaration->rows, err);
+        status = plan_check(node->config, declaration, err);
     if (status == STATUS_OK)
         *out = declaration;
     else

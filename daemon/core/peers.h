@@ -33,6 +33,7 @@ struct peer {
     /* What others keep on a peer. Only the file named touches each. */
     int64_t challenge;         /* admit.c */
     struct request *request;   /* requests.c */
+    bool watches;              /* requests.c */
     struct pull *pull;         /* pulls.c */
     void *staging;             /* pushes.c */
     int64_t unanswered_pushes; /* pushes.c */

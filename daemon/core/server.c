@@ -94,7 +94,7 @@ static const struct route {
     {MSG_OFFER, PEER_WORKER, TO_LEAD, WIRE_DOCUMENT_MAX},
     {MSG_DECLARE, PEER_WORKER, TO_LEAD, WIRE_DOCUMENT_MAX},
     {MSG_READY, PEER_WORKER | PEER_SHARD, TO_LEAD, 0},
-    {MSG_SCORE, PEER_WORKER, TO_LEAD, 0},
+    {MSG_SCORE, PEER_WORKER, TO_LEAD, RANKING_BYTES_MAX},
     {MSG_SKIP, PEER_WORKER, TO_LEAD, 0},
     {MSG_LEAVE, PEER_WORKER | PEER_CONTENDING, TO_ANY, 0},
     {MSG_REQUEST, PEER_CONTROL | PEER_SHARD, TO_LEAD, SHARED_VALUES_MAX * sizeof(double)},
@@ -263,6 +263,8 @@ void server_disk_done(struct server *server, struct disk_job *job)
 {
     if (job->work == DISK_OUTPUT || job->work == DISK_RESULT)
         job_disk_done(&server->lead->job, job);
+    else if (job->work == DISK_HISTORY)
+        live_history_written(&server->lead->history, job);
     else if (job->work != DISK_JOURNAL)
         shard_disk_done(&server->shard, job);
     else if (journal_queue_committed(&server->journal, job) != STATUS_OK)

@@ -31,10 +31,12 @@ struct series {
 
 static const struct series loss_series[] = {
     {"training", "#0072b2", offsetof(struct history_row, loss)},
-    {"validation", "#d55e00", offsetof(struct history_row, validation_loss)},
+    {"validation", "#d55e00", offsetof(struct history_row, validation.loss)},
 };
 static const struct series metric_series = {"validation", "#d55e00",
-                                            offsetof(struct history_row, validation_metric)};
+                                            offsetof(struct history_row, validation.metric)};
+static const struct series auc_series = {"validation", "#d55e00",
+                                         offsetof(struct history_row, validation.auc)};
 
 /* On a logarithmic axis the three numbers are powers of ten. */
 struct axis {
@@ -255,7 +257,8 @@ static void draw_title(FILE *out, const char *job_name)
 void history_chart(FILE *out, const char *job_name, const struct history *history)
 {
     bool has_metric = history->metric != METRIC_NONE && has_values(history, &metric_series);
-    int height = TITLE_HEIGHT + (has_metric ? 2 : 1) * PANEL_HEIGHT;
+    bool has_auc = has_values(history, &auc_series);
+    int height = TITLE_HEIGHT + (1 + has_metric + has_auc) * PANEL_HEIGHT;
     fprintf(out,
             "<svg xmlns='http://www.w3.org/2000/svg' width='%d' height='%d' viewBox='0 0 %d %d' "
             "font-family='sans-serif' font-size='12' fill='#222'>\n"
@@ -266,10 +269,14 @@ void history_chart(FILE *out, const char *job_name, const struct history *histor
     struct panel panel = {.out = out, .history = history, .series = loss_series};
     panel.series_count = has_values(history, &loss_series[1]) ? 2 : 1;
     draw_panel(&panel, 0, "loss", false);
+    panel.series_count = 1;
     if (has_metric) {
         panel.series = &metric_series;
-        panel.series_count = 1;
         draw_panel(&panel, 1, metric_names[history->metric], history->metric == METRIC_ACCURACY);
+    }
+    if (has_auc) {
+        panel.series = &auc_series;
+        draw_panel(&panel, 1 + has_metric, "auc", true);
     }
     fputs("</svg>\n", out);
 }

@@ -23,15 +23,18 @@ static void put_table(FILE *out, const struct history *history)
     fputs("epoch,step,learning_rate,loss,validation_loss", out);
     if (history->metric != METRIC_NONE)
         fprintf(out, ",validation_%s", metric_names[history->metric]);
-    fputc('\n', out);
+    bool is_ranked = history_is_ranked(history);
+    fputs(is_ranked ? ",validation_auc\n" : "\n", out);
     for (size_t i = 0; i < history->count; i++) {
         const struct history_row *row = &history->rows[i];
         fprintf(out, "%" PRId64 ",%" PRId64, row->epoch, row->step);
         put_cell(out, row->learning_rate);
         put_cell(out, row->loss);
-        put_cell(out, row->validation_loss);
+        put_cell(out, row->validation.loss);
         if (history->metric != METRIC_NONE)
-            put_cell(out, row->validation_metric);
+            put_cell(out, row->validation.metric);
+        if (is_ranked)
+            put_cell(out, row->validation.auc);
         fputc('\n', out);
     }
 }

@@ -92,7 +92,7 @@ static void tell_systemd(uv_timer_t *timer)
                     (int64_t)json_integer_value(json_object_get(status, "step")),
                     (int64_t)json_integer_value(steps));
     if (json_is_number(loss))
-        text_append(text, sizeof text, ", loss %.4g", json_number_value(loss));
+        text_append(text, sizeof text, ", loss %s", text_figure(json_number_value(loss)).text);
     json_decref(status);
     notify_status(text);
     notify_watchdog();

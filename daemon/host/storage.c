@@ -51,6 +51,9 @@ static enum status perform(const struct resources *resources, struct disk_job *j
         return checkpoint_prune(dir, shard, shards, job->ids, job->id_count, &job->error);
     case DISK_OUTPUT:
         return write_output(resources->config, job);
+    case DISK_HISTORY:
+        return history_write(resources->config->train.history, resources->config->job,
+                             &job->history, &job->error);
     case DISK_RESULT:
         return write_result(resources->result_path, job);
     case DISK_JOURNAL:
@@ -62,7 +65,7 @@ static enum status perform(const struct resources *resources, struct disk_job *j
 static enum status check_folder(const struct resources *resources, struct disk_job *job)
 {
     const char *dir = resources->config->state.dir;
-    if (!dir || job->work == DISK_OUTPUT || job->work == DISK_RESULT)
+    if (!dir || job->work == DISK_OUTPUT || job->work == DISK_HISTORY || job->work == DISK_RESULT)
         return STATUS_OK;
     return state_dir_verify(dir, resources->options.task, resources->state_lock_fd, &job->error);
 }

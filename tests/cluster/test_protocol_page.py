@@ -79,3 +79,11 @@ def test_the_page_client_adds_to_a_shared_variable_and_is_counted_done(make_job)
     start_clients(job)[0].wait()
     assert job.ask("get", "rows") == ROWS * EPOCHS
     assert job.status()["done"] == 1
+
+
+def test_a_client_cannot_stop_early_on_a_metric_that_it_does_not_declare(make_job):
+    job = linear_job(make_job, {"model": None, "data": None,
+                                "train.early_stopping": {"patience": 1, "metric": "accuracy"}})
+    job.start_shards()
+    job.configure({"data": {kind: f"{kind}.csv" for kind in TABLES}})  # Only the clients read it.
+    assert "declares the metric rmse" in start_clients(job)[0].wait(2).log

@@ -60,6 +60,35 @@ static void check_agreement(const char *digest, int64_t step, bool finished)
         violation("the last checkpoint holds other weights than the output");
 }
 
+/* An unknown auc passes only where there can be none. */
+static void check_auc(const char *what, double auc, enum data_set set, int64_t step)
+{
+    double expected = scenario_measure(&world.scenario, set, step).auc;
+    if (world.scenario.exact && !(fabs(auc - expected) < 1e-8) && !(isnan(auc) && isnan(expected)))
+        violation("%s has the auc %g for step %" PRId64 ", not %g", what, auc, step, expected);
+}
+
+void check_history(const struct history *history, bool is_final)
+{
+    const struct plan *plan = &world.scenario.plan;
+    bool is_last = is_final || job_is_over(lead_job()) || lead_job()->node->exiting;
+    if (!is_final && world.has_finished && world.scenario.config.state.dir && !world.has_damage)
+        violation("a finished job's history is replaced");
+    for (size_t i = 0; i < history->count; i++) {
+        const struct history_row *row = &history->rows[i];
+        bool may_be_unfinished = is_last && i + 1 == history->count;
+        int64_t end = row->epoch * plan->epoch_steps;
+        if (row->epoch != (int64_t)i + 1 || row->step > end ||
+            row->step <= end - plan->epoch_steps || (row->step < end && !may_be_unfinished))
+            violation("row %zu of the history is of another epoch", i);
+        if (plan->rows[SET_VALIDATION].total > 0 &&
+            !(may_be_unfinished && isnan(row->validation.loss)))
+            check_auc("the history", row->validation.auc, SET_VALIDATION, row->step);
+        world.history_step = row->step;
+    }
+    world.coverage.last_histories += is_last && !is_final;
+}
+
 void check_result(const char *text)
 {
     json_t *result = must(json_loads(text, 0, NULL));
@@ -73,6 +102,12 @@ void check_result(const char *text)
         violation("the result has fewer steps than a committed checkpoint");
     if (digest)
         check_agreement(digest, step, !stopped);
+    const json_t *auc = json_object_get(result, "test_auc");
+    if (!stopped && !failed && world.scenario.plan.rows[SET_TEST].total > 0)
+        check_auc("the result", json_is_number(auc) ? json_number_value(auc) : NAN, SET_TEST,
+                  kept_step(step, true));
+    world.coverage.auc_stops += strcmp(state, "early_stopped") == 0 &&
+                                world.scenario.config.train.stop_metric == STOP_ON_AUC;
     world.coverage.stops += stopped;
     world.coverage.stops_in_validation +=
         stopped && digest && course_needs_validation(&lead_job()->course, step);

@@ -130,6 +130,7 @@ void disk_perform(int shard, struct disk_job *job)
         memcpy(world.output, job->values, (size_t)world.scenario.total * sizeof(float));
         world.has_output = true;
         break;
+    case DISK_HISTORY:
     case DISK_RESULT:
         break;
     case DISK_JOURNAL:

@@ -35,6 +35,8 @@ static const struct {
     {"stops with a step partly applied", offsetof(struct coverage, stops_rolled_back), 2},
     {"exports of the best values", offsetof(struct coverage, best_exports), 10},
     {"outputs written again", offsetof(struct coverage, rewrites), 1},
+    {"early stops by the auc", offsetof(struct coverage, auc_stops), 10},
+    {"histories completed without an output", offsetof(struct coverage, last_histories), 10},
     {"jobs that had to fail", offsetof(struct coverage, doomed), 10},
 };
 

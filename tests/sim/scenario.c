@@ -32,6 +32,11 @@ double scenario_loss(const struct work *work)
     return 2 + sin(1000 * sum);
 }
 
+float scenario_log_odds(const float *values, int64_t row)
+{
+    return (float)round(3 * scenario_loss(&(struct work){.first = row, .values = values})) - 6.5f;
+}
+
 struct declaration *scenario_declare(const struct scenario *scenario)
 {
     struct declaration *declaration = NULL;
@@ -79,6 +84,7 @@ static void draw_config(struct scenario *scenario)
     config->train.enabled = true;
     config->train.batch_size = 1 + (int64_t)draw(8);
     config->train.steps = 1 + (int64_t)draw(SIM_STEPS_MAX);
+    config->train.history = one_in(2) ? "history" : NULL;
     config->state.dir = one_in(8) ? NULL : "state";
     config->state.every_steps = (int64_t)draw(6);
     config->state.every_us = one_in(2) ? NEVER : 30 * MILLISECOND;
@@ -95,13 +101,18 @@ static void draw_declaration(struct scenario *scenario)
         for (int task = 0; task < config->cluster.workers; task++)
             json_array_append_new(train, json_integer((json_int_t)draw(12) + (task == 0)));
     }
-    int validation_rows = one_in(2) ? 1 + (int)draw(9) : 0;
+    int validation_rows = one_in(2) ? 1 + (int)draw(SIM_EVALUATED_ROWS_MAX) : 0;
     config->train.patience =
         scenario->exact && validation_rows && one_in(2) ? 1 + (int64_t)draw(3) : 0;
+    scenario->ranks = !one_in(4);
+    if (config->train.patience)
+        config->train.stop_metric =
+            (enum stop_metric)draw(scenario->ranks && validation_rows > 1 ? 3 : 2);
     scenario->total = 1 + (int64_t)draw(SIM_VALUES_MAX);
-    json_t *json = must(json_pack("{s[{ss s[I]}] s{so si si}}", "variables", "name", "w", "shape",
-                                  (json_int_t)scenario->total, "rows", "train", train, "validation",
-                                  validation_rows, "test", one_in(2) ? 7 : 0));
+    json_t *json =
+        must(json_pack("{s[{ss s[I]}] s{so si si} ss}", "variables", "name", "w", "shape",
+                       (json_int_t)scenario->total, "rows", "train", train, "validation",
+                       validation_rows, "test", one_in(2) ? 7 : 0, "metric", "accuracy"));
     struct error err;
     if (declaration_new(json, &scenario->declaration, &err) != STATUS_OK)
         violation("%s", err.text);
@@ -164,20 +175,47 @@ static double validation_loss(const struct scenario *scenario, int64_t step)
     return sum;
 }
 
+struct measures scenario_measure(const struct scenario *scenario, enum data_set set, int64_t step)
+{
+    const float *values = scenario->versions[step];
+    int64_t rows = scenario->plan.rows[set].total, right = 0, pairs = 0, half_wins = 0;
+    float odds[SIM_EVALUATED_ROWS_MAX];
+    for (int64_t row = 0; row < rows; row++) {
+        odds[row] = scenario_log_odds(values, row);
+        right += (odds[row] > 0) == row % 2;
+    }
+    for (int64_t positive = 1; positive < rows; positive += 2)
+        for (int64_t negative = 0; negative < rows; negative += 2, pairs++)
+            half_wins += (odds[positive] > odds[negative]) + (odds[positive] >= odds[negative]);
+    return (struct measures){
+        .metric = (double)right / (double)rows,
+        .auc = scenario->ranks && pairs ? (double)half_wins / (double)(2 * pairs) : NAN};
+}
+
+/* What early stopping wants as low as possible. */
+static double validation_cost(const struct scenario *scenario, int64_t step)
+{
+    enum stop_metric by = scenario->config.train.stop_metric;
+    struct measures measures = scenario_measure(scenario, SET_VALIDATION, step);
+    return by == STOP_ON_LOSS  ? validation_loss(scenario, step)
+           : by == STOP_ON_AUC ? -measures.auc
+                               : -measures.metric;
+}
+
 static void train_alone(struct scenario *scenario)
 {
     float state[2][SIM_VALUES_MAX] = {{0}};
     int64_t patience = scenario->config.train.patience, epoch_steps = scenario->plan.epoch_steps,
             best_step = 0, step = 0;
-    double best_loss = INFINITY;
+    double lowest = INFINITY;
     while (step < scenario->plan.steps) {
         take_step(scenario, step++, state);
         scenario->best_step[step] = best_step;
         if (!patience || step % epoch_steps != 0)
             continue;
-        double loss = validation_loss(scenario, step);
-        scenario->best_step[step] = best_step = loss < best_loss ? step : best_step;
-        best_loss = MIN_OF(loss, best_loss);
+        double cost = validation_cost(scenario, step);
+        scenario->best_step[step] = best_step = cost < lowest ? step : best_step;
+        lowest = MIN_OF(cost, lowest);
         if (step - best_step >= patience * epoch_steps)
             break;
     }

@@ -34,6 +34,8 @@ static void host_disk(void *context, struct disk_job *job)
         trace(process, "%s", job->result);
         check_result(job->result);
     }
+    if (job->work == DISK_OUTPUT || job->work == DISK_HISTORY)
+        check_history(&job->history, job->work == DISK_OUTPUT);
     struct disk_job **end = &process->jobs[lane];
     if (!*end)
         process->job_us[lane] = world.now_us + draw_delay_us(DISK_US);
@@ -149,6 +151,10 @@ void shard_settle(struct process *process)
     const struct outcome *outcome = process->parts.outcome;
     if ((status == STATUS_INTERRUPTED) != (process->terminated && outcome->ending == ENDING_NONE))
         violation("a shard's exit does not tell whether it was terminated in mid-job");
+    const struct job *job = process->parts.job;
+    if (job && world.scenario.config.train.history && course_has_stepped(&job->course) &&
+        world.history_step != job->slots.step)
+        violation("the lead left a history that ends before its last step");
     /* A stopped job is started again if it can resume. */
     bool is_for_good = outcome_is_final(outcome) ||
                        (outcome->ending == ENDING_STOPPED && !world.scenario.config.state.dir);

@@ -19,6 +19,7 @@
 #define SIM_WORKERS_MAX 4
 #define SIM_VALUES_MAX 160
 #define SIM_STEPS_MAX 24
+#define SIM_EVALUATED_ROWS_MAX 9
 #define SIM_PROCESSES_MAX 22
 #define SIM_USERS 2
 #define SIM_LANES 3 /* Of disk jobs: files, the journal and the result. */
@@ -34,6 +35,7 @@ struct scenario {
     int64_t total;
     struct declaration *declaration;
     struct plan plan;
+    bool ranks; /* Workers send rankings. */
     bool exact; /* Same job, same bits. */
     float versions[SIM_STEPS_MAX + 1][SIM_VALUES_MAX];
     /* Early stopping's choice among the epochs up to each step, or 0 while it has none. */
@@ -112,7 +114,7 @@ struct disk {
 struct coverage {
     int64_t events, orphans, overdue, rollbacks, shards_apart, partial_chunks, fenced, fallbacks,
         resends, ending_faults, ending_crashes, saved_again, stops, stops_in_validation,
-        stops_rolled_back, best_exports, rewrites, doomed;
+        stops_rolled_back, best_exports, rewrites, auc_stops, last_histories, doomed;
 };
 
 struct world {
@@ -139,7 +141,7 @@ struct world {
 
     bool has_output, has_finished;
     float output[SIM_VALUES_MAX];
-    int64_t committed_step;
+    int64_t committed_step, history_step;
     int64_t adds_begun;
     bool sums_seen[64];
     struct coverage coverage;
@@ -167,6 +169,10 @@ void scenario_draw(struct scenario *scenario);
 struct declaration *scenario_declare(const struct scenario *scenario);
 void scenario_gradient(const struct work *work, int64_t from, int64_t to);
 double scenario_loss(const struct work *work);
+/* The model has two classes, and odd rows are of the second. */
+float scenario_log_odds(const float *values, int64_t row);
+/* Of the values that `step` steps leave, on all the rows at once. */
+struct measures scenario_measure(const struct scenario *scenario, enum data_set set, int64_t step);
 
 /* network.c */
 extern const struct region_allocator sim_shareable, sim_unshared;
@@ -217,6 +223,7 @@ void check_values(const char *what, const float *values, int64_t first, int64_t 
 /* Whether these are what a job that ends at `step` may give, validated there or not. */
 void check_best(const char *what, const float *values, int64_t first, int64_t count, int64_t step);
 bool output_has_digest(const char *digest);
+void check_history(const struct history *history, bool is_final);
 void check_result(const char *text);
 void check_event(void);
 void check_end(void);

@@ -89,6 +89,23 @@ static void check_staleness(const struct process *process)
                       (double)work->step - work->values[i]);
 }
 
+static void finish_evaluation(struct process *process)
+{
+    const struct work *work = &process->work;
+    struct ranking *ranking = must(ranking_new(work->rows));
+    struct class_findings findings = {0};
+    double right = 0;
+    for (int64_t row = work->first; row < work->first + work->rows; row++) {
+        float odds = scenario_log_odds(work->values, row);
+        ranking_add(ranking, odds, row % 2);
+        right += (odds > 0) == row % 2;
+    }
+    if (world.scenario.ranks)
+        findings.ranking = ranking_encode(ranking, &findings.ranking_size);
+    client_finish(process->client, scenario_loss(work), right / (double)work->rows, &findings);
+    ranking_free(ranking);
+}
+
 static void compute(struct process *process)
 {
     const struct work *work = &process->work;
@@ -106,7 +123,10 @@ static void compute(struct process *process)
         client_push_from(process->client, from);
         process->act_us = world.now_us + draw_delay_us(COMPUTE_US);
     } else {
-        client_finish(process->client, scenario_loss(work), 0, NULL);
+        if (work->kind == WORK_TRAIN)
+            client_finish(process->client, scenario_loss(work), 0, NULL);
+        else
+            finish_evaluation(process);
         process->app = APP_WAITING;
     }
 }

@@ -27,7 +27,8 @@ static void accept(struct job *job, struct peer *peer, int64_t settled)
                                       .version = WIRE_VERSION,
                                       .generation = job->recovery.generation,
                                       .since = settled,
-                                      .durable = is_durable(job->node)});
+                                      .durable = is_durable(job->node),
+                                      .rankings = true});
     if (peer->role == ROLE_WORKER)
         members_join(&job->members, peer);
     if (peer->role != ROLE_SHARD)

@@ -2,7 +2,6 @@
 
 #include <inttypes.h>
 #include <math.h>
-#include <stdio.h>
 
 #include "common/base/text.h"
 #include "common/job/schedule.h"
@@ -12,6 +11,8 @@
 #define RATE_WINDOW_US (2 * SECOND)
 #define RATE_WINDOW_STEPS 10
 
+static const char *const prefixes[] = {[SET_VALIDATION] = "validation_", [SET_TEST] = "test_"};
+
 void course_init(struct course *course, const struct slots *slots, const struct members *members)
 {
     *course = (struct course){.node = slots->node, .slots = slots, .members = members};
@@ -20,7 +21,8 @@ void course_init(struct course *course, const struct slots *slots, const struct 
 
 bool course_restart(struct course *course, json_t *progress)
 {
-    course->scores[SET_VALIDATION].known = course->scores[SET_TEST].known = false;
+    course->scores[SET_VALIDATION] = course->scores[SET_TEST] =
+        (struct score){false, MEASURES_NONE};
     course->first_step_us = NEVER;
     progress_fini(&course->progress);
     progress_start(&course->progress);
@@ -39,30 +41,15 @@ static double rate_at(const struct course *course, int64_t step)
     return schedule_rate(&course->node->config->optimizer, step, plan->epoch_steps, plan->steps);
 }
 
-static void describe(const struct course *course, enum data_set set, const struct score *score,
-                     char *text, size_t capacity)
+static void log_epoch(struct course *course)
 {
-    if (!score->known)
-        return;
-    text_append(text, capacity, ", %s loss %.4g", data_set_names[set], score->loss);
-    if (metric_of(course) == METRIC_ACCURACY)
-        text_append(text, capacity, ", %s accuracy %.2f%%", data_set_names[set],
-                    100 * score->metric);
-    else if (metric_of(course) == METRIC_RMSE)
-        text_append(text, capacity, ", %s rmse %.4g", data_set_names[set], score->metric);
-}
-
-static void log_epoch(struct course *course, const struct score *validation)
-{
-    const struct history_row *row = &course->progress.last;
     int64_t epochs = plan_epochs(&course->slots->model->plan);
     if (epochs > EPOCHS_ALL_LOGGED && course->node->now_us - course->epoch_logged_us < SECOND)
         return;
     course->epoch_logged_us = course->node->now_us;
-    char scores[128] = "";
-    describe(course, SET_VALIDATION, validation, scores, sizeof scores);
-    say(course->node, LEVEL_INFO, "epoch %" PRId64 " of %" PRId64 ", step %" PRId64 ": loss %.4g%s",
-        row->epoch, epochs, row->step, row->loss, scores);
+    char line[HISTORY_LINE_MAX + 1];
+    history_describe(&course->progress.last, epochs, metric_of(course), line);
+    say(course->node, LEVEL_INFO, "%s", line);
 }
 
 void course_end_step(struct course *course, const struct round *round)
@@ -74,7 +61,7 @@ void course_end_step(struct course *course, const struct round *round)
     for (int slot = 0; slot < round->slot_count; slot++)
         if (round->slots[slot].scored)
             progress_add_loss(&course->progress, round->slots[slot].loss, round->slices[slot].rows);
-    if (course->first_step_us == NEVER) {
+    if (!course_has_stepped(course)) {
         int workers = course->members->ready_count;
         course->first_step = steps;
         course->first_step_us = course->node->now_us;
@@ -88,7 +75,7 @@ void course_end_step(struct course *course, const struct round *round)
     progress_end_epoch(&course->progress, model_epoch(model, steps), steps,
                        rate_at(course, round->step));
     if (!course_needs_validation(course, steps))
-        log_epoch(course, &(struct score){0});
+        log_epoch(course);
 }
 
 bool course_needs_validation(const struct course *course, int64_t step)
@@ -98,17 +85,30 @@ bool course_needs_validation(const struct course *course, int64_t step)
            course->progress.validated_step < step;
 }
 
-bool course_validate(struct course *course, const struct score *score)
+enum status course_check_validation(const struct course *course, const struct measures *validation,
+                                    struct error *err)
+{
+    if (course->node->config->train.stop_metric != STOP_ON_AUC || !isnan(validation->auc) ||
+        !isfinite(validation->loss))
+        return STATUS_OK;
+    return error_set(err, STATUS_INVALID,
+                     "train.early_stopping.metric is auc, which needs %s; use loss or accuracy",
+                     validation->is_ranked ? "both classes among the validation rows"
+                                           : "workers that rank two classes, as psd-worker does");
+}
+
+bool course_validate(struct course *course, const struct measures *validation)
 {
     const struct history_row *row = &course->progress.last;
-    bool improved = progress_validate(&course->progress, score->loss, score->metric);
-    log_epoch(course, score);
+    bool improved =
+        progress_validate(&course->progress, validation, course->node->config->train.stop_metric);
+    log_epoch(course);
     struct message news = {.type = MSG_EPOCH,
                            .epoch = row->epoch,
                            .step = row->step,
                            .loss = row->loss,
-                           .validation_loss = score->loss,
-                           .metric = score->metric};
+                           .validation_loss = validation->loss,
+                           .metric = validation->metric};
     for (int task = 0; task < course->members->count; task++)
         if (course->members->all[task].stage == MEMBER_READY)
             peer_send(course->members->all[task].peer, &news);
@@ -137,73 +137,113 @@ enum data_set course_next_unscored(struct course *course)
     const struct history_row *row = course_keeps_best(course) ? &progress->best : &progress->last;
     if (course_keeps_best(course) ||
         (row->epoch > 0 && progress->validated_step == course->slots->step))
-        course->scores[SET_VALIDATION] =
-            (struct score){true, row->validation_loss, row->validation_metric};
+        course->scores[SET_VALIDATION] = (struct score){true, row->validation};
     for (enum data_set set = SET_VALIDATION; set < SET_COUNT; set++)
         if (course->slots->model->plan.rows[set].total > 0 && !course->scores[set].known)
             return set;
     return SET_TRAIN;
 }
 
-void course_set_score(struct course *course, enum data_set set, const struct score *score)
+void course_set_score(struct course *course, enum data_set set, const struct measures *measures)
 {
-    course->scores[set] = *score;
+    course->scores[set] = (struct score){true, *measures};
 }
 
-struct history course_history(const struct course *course)
+static const struct history_row *settled_row(const struct course *course)
 {
-    const struct score *validation = &course->scores[SET_VALIDATION];
-    bool validated = validation->known && !course_keeps_best(course);
+    const struct progress *progress = &course->progress;
+    return course_needs_validation(course, progress->last.step) ? &progress->validated
+                                                                : &progress->last;
+}
+
+int64_t course_settled_epoch(const struct course *course)
+{
+    return settled_row(course)->epoch;
+}
+
+struct history course_history(const struct course *course, bool with_unfinished)
+{
+    const struct progress *progress = &course->progress;
     struct history_row unfinished = {
-        .epoch = course->progress.last.epoch + 1,
+        .epoch = progress->last.epoch + 1,
         .step = course->slots->step,
         .learning_rate = rate_at(course, MAX_OF(course->slots->step - 1, 0)),
-        .loss = progress_loss(&course->progress),
-        .validation_loss = validated ? validation->loss : NAN,
-        .validation_metric = validated ? validation->metric : NAN,
+        .loss = progress_loss(progress),
+        .validation =
+            course_keeps_best(course) ? MEASURES_NONE : course->scores[SET_VALIDATION].measures,
     };
-    struct history history = progress_history(&course->progress, &unfinished);
+    struct history history = with_unfinished
+                                 ? progress_history(progress, &progress->last, &unfinished)
+                                 : progress_history(progress, settled_row(course), NULL);
     history.metric = metric_of(course);
-    history.best_epoch = course_keeps_best(course) ? course->progress.best.epoch : 0;
+    history.best_epoch = course_keeps_best(course) ? progress->best.epoch : 0;
     return history;
+}
+
+/* Rows that all have that class are no reason to doubt the model. */
+static bool predicts_one_class(const struct course *course)
+{
+    bool errs = false;
+    for (const struct score *it = course->scores + SET_VALIDATION; it < course->scores + SET_COUNT;
+         it++) {
+        if (it->known && !it->measures.one_class)
+            return false;
+        errs |= it->known && it->measures.metric < 1;
+    }
+    return errs;
 }
 
 void course_log_ending(const struct course *course, enum ending ending)
 {
     const struct node *node = course->node;
-    char scores[256] = "";
-    for (enum data_set set = SET_VALIDATION; set < SET_COUNT; set++)
-        describe(course, set, &course->scores[set], scores, sizeof scores);
-    if (course_keeps_best(course))
-        say(node, LEVEL_INFO, "keeping the weights of epoch %" PRId64 ", the best",
-            course->progress.best.epoch);
-    say(node, LEVEL_INFO, "%s at step %" PRId64 ": loss %.4g%s",
+    say(node, LEVEL_INFO, "%s at step %" PRId64 ": loss %s",
         ending == ENDING_EARLY ? "stopped early" : ending_names[ending], course->slots->step,
-        progress_loss(&course->progress), scores);
+        text_figure(progress_loss(&course->progress)).text);
+    if (course_keeps_best(course))
+        say(node, LEVEL_INFO, "keeping the weights of epoch %" PRId64 ", the best by validation %s",
+            course->progress.best.epoch, stop_metric_names[node->config->train.stop_metric]);
+    json_t *result = must(json_object());
+    course_add_to_result(course, result);
+    for (enum data_set set = SET_VALIDATION; set < SET_COUNT; set++) {
+        char measures[160] = "";
+        measures_append(measures, sizeof measures, result, prefixes[set]);
+        if (measures[0])
+            say(node, LEVEL_INFO, "%s: %s", data_set_names[set], measures);
+    }
+    json_decref(result);
+    if (predicts_one_class(course))
+        say(node, LEVEL_WARNING, "the model predicts only one class; " ONE_CLASS_ADVICE);
     if (node->config->train.output)
         say(node, LEVEL_INFO, "wrote %s", node->config->train.output);
 }
 
-static void add_figure(json_t *result, enum data_set set, const char *name, bool known,
-                       double value)
+static void add_best_epoch(const struct course *course, json_t *object)
 {
-    char key[32];
-    snprintf(key, sizeof key, "%s_%s", data_set_names[set], name);
-    json_object_set_new(result, key, json_finite(known ? value : NAN));
+    int64_t epoch = course->progress.best.epoch;
+    json_object_set_new(object, "best_epoch", json_integer_if(epoch > 0, epoch));
 }
 
 void course_add_to_result(const struct course *course, json_t *result)
 {
-    int64_t best_epoch = course->progress.best.epoch;
+    const struct score *scores = course->scores;
     json_object_set_new(result, "loss", json_finite(progress_loss(&course->progress)));
     for (enum data_set set = SET_VALIDATION; set < SET_COUNT; set++) {
-        const struct score *score = &course->scores[set];
-        add_figure(result, set, "loss", score->known, score->loss);
-        if (metric_of(course) != METRIC_NONE)
-            add_figure(result, set, metric_names[metric_of(course)], score->known, score->metric);
+        struct measures measures = scores[set].measures;
+        measures.is_ranked = scores[SET_VALIDATION].measures.is_ranked ||
+                             scores[SET_TEST].measures.is_ranked ||
+                             course->progress.validated.validation.is_ranked;
+        measures_to_json(&measures, metric_of(course), prefixes[set], result);
     }
-    json_object_set_new(result, "best_epoch", json_integer_if(best_epoch > 0, best_epoch));
+    add_best_epoch(course, result);
     json_object_set_new(result, "steps_per_second", json_finite(course_steps_per_second(course)));
+}
+
+void course_add_to_status(const struct course *course, json_t *status)
+{
+    const struct history_row *row = &course->progress.validated;
+    json_object_set_new(status, "validation_epoch", json_integer_if(row->epoch > 0, row->epoch));
+    measures_to_json(&row->validation, metric_of(course), prefixes[SET_VALIDATION], status);
+    add_best_epoch(course, status);
 }
 
 void course_tick(struct course *course)

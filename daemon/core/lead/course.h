@@ -8,6 +8,11 @@
 #include "daemon/core/lead/slots.h"
 #include "daemon/core/outcome.h"
 
+struct score {
+    bool known;
+    struct measures measures;
+};
+
 struct course {
     struct node *node;
     const struct slots *slots;
@@ -27,8 +32,11 @@ bool course_restart(struct course *course, json_t *progress);
 void course_end_step(struct course *course, const struct round *round);
 
 bool course_needs_validation(const struct course *course, int64_t step);
+/* Whether it has what early stopping goes by. */
+enum status course_check_validation(const struct course *course, const struct measures *validation,
+                                    struct error *err);
 /* Takes an epoch's validation. Returns whether the shards must keep their values as the best. */
-bool course_validate(struct course *course, const struct score *score);
+bool course_validate(struct course *course, const struct measures *validation);
 /* Whether training is over once `step` steps are taken, and validated if need be. */
 enum ending course_ending_at(const struct course *course, int64_t step);
 /* Early stopping has kept some values, so those are the job's result. */
@@ -36,16 +44,26 @@ bool course_keeps_best(const struct course *course);
 
 /* The set that the final weights have yet to be scored on, or SET_TRAIN if there is none. */
 enum data_set course_next_unscored(struct course *course);
-void course_set_score(struct course *course, enum data_set set, const struct score *score);
-/* The caller frees its rows. */
-struct history course_history(const struct course *course);
+void course_set_score(struct course *course, enum data_set set, const struct measures *measures);
+/* The last epoch that is finished, and validated if need be. */
+int64_t course_settled_epoch(const struct course *course);
+/* Up to that epoch, or with whatever follows it too. The caller frees its rows. */
+struct history course_history(const struct course *course, bool with_unfinished);
 void course_log_ending(const struct course *course, enum ending ending);
 /* Adds the losses, the scores and the speed. */
 void course_add_to_result(const struct course *course, json_t *result);
+/* Adds the latest validation. */
+void course_add_to_status(const struct course *course, json_t *status);
 
 void course_tick(struct course *course);
 double course_steps_per_second(const struct course *course);
 /* Unlike that, this rate falls when the job stalls. */
 double course_recent_steps_per_second(const struct course *course);
+
+/* In this generation. */
+static inline bool course_has_stepped(const struct course *course)
+{
+    return course->first_step_us != NEVER;
+}
 
 #endif

@@ -301,8 +301,8 @@ enum status dealer_hear(struct dealer *dealer, int task, const struct message *m
             return error_set(err, STATUS_INVALID, "a score for work that is not an evaluation");
         if (settle(dealer, task, about, true) && slots->is_evaluating &&
             evaluation->kind == about.kind && evaluation->step == about.step) {
-            round_score(evaluation, (int)about.slot, task, message->loss, message->metric);
             node_note_progress(dealer->node);
+            return round_take_score(evaluation, task, message, err);
         }
         break;
     case MSG_SKIP:
@@ -312,7 +312,7 @@ enum status dealer_hear(struct dealer *dealer, int task, const struct message *m
         if (message->verdict != VERDICT_APPLIED) {
             count_verdict(dealer, (int)message->task, (enum verdict)message->verdict);
         } else if (round) {
-            round_score(round, (int)about.slot, (int)message->task, message->loss, 0);
+            round_score(round, (int)about.slot, (int)message->task, message->loss);
             dealer->max_staleness = MAX_OF(dealer->max_staleness, message->step - message->base);
         }
         break;

@@ -334,7 +334,7 @@ static bool stop_evaluation(struct job *job)
 static bool advance_validating(struct job *job)
 {
     struct shards *shards = &job->shards;
-    struct score score;
+    struct measures score;
     bool is_free = !shards_owe(shards, OWES_REPORT | OWES_VALUES);
     if (is_free && !job->slots.is_evaluating)
         return shards->order == ORDER_KEEP_BEST && shards->failure.status != STATUS_OK
@@ -342,6 +342,9 @@ static bool advance_validating(struct job *job)
                                                "a shard has no memory for the best values"})
                    : enter(job, JOB_TRAINING);
     if (is_free && slots_take_score(&job->slots, &score)) {
+        struct error err;
+        if (course_check_validation(&job->course, &score, &err) != STATUS_OK)
+            return fail(job, &err);
         if (course_validate(&job->course, &score)) {
             gather_drop(&job->gather);
             shards_ask(shards, (struct message){.order = ORDER_KEEP_BEST, .step = job->slots.step},
@@ -397,7 +400,7 @@ static bool advance_saving(struct job *job)
 
 static bool advance_testing(struct job *job)
 {
-    struct score score;
+    struct measures score;
     if (slots_take_score(&job->slots, &score))
         course_set_score(&job->course, data_set_of(job->slots.evaluation.kind), &score);
     if (!job->slots.is_evaluating) {
@@ -417,7 +420,7 @@ static bool write_output(struct job *job)
 {
     struct disk_job work = {.work = DISK_OUTPUT,
                             .values = gather_borrow(&job->gather),
-                            .history = course_history(&job->course)};
+                            .history = course_history(&job->course, true)};
     json_t *copy = must(json_deep_copy(job->model.declaration->json));
     declaration_new(copy, &work.declaration, &work.error); /* It was accepted before. */
     must(work.declaration);

@@ -19,6 +19,7 @@ struct lead *lead_new(struct node *node)
     lead->exit = (struct exit){job, ALLOC(bool, job->members.count)};
     lead->requests = (struct requests){job, &lead->admission, &lead->exit, &lead->variables, 0};
     lead->deadlines = (struct deadlines){.job = job, .admission = &lead->admission};
+    lead->history = (struct live_history){.job = job};
     return lead;
 }
 
@@ -121,5 +122,10 @@ bool lead_advance(struct lead *lead)
         members_note_news(&job->members);
         return true;
     }
-    return requests_advance(&lead->requests) || exit_advance(&lead->exit, lead->requests.count > 0);
+    if (requests_advance(&lead->requests) || exit_advance(&lead->exit, lead->requests.count > 0))
+        return true;
+    live_history_advance(&lead->history);
+    if (job->node->exiting)
+        requests_say_farewell(&lead->requests);
+    return false;
 }

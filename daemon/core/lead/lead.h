@@ -3,6 +3,7 @@
 #define PSD_CORE_LEAD_H
 
 #include "daemon/core/lead/deadlines.h"
+#include "daemon/core/lead/live_history.h"
 #include "daemon/core/lead/requests.h"
 
 struct lead {
@@ -12,6 +13,7 @@ struct lead {
     struct exit exit;
     struct requests requests;
     struct deadlines deadlines;
+    struct live_history history;
 };
 
 struct lead *lead_new(struct node *node);

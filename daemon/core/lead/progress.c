@@ -1,14 +1,14 @@
 #include "daemon/core/lead/progress.h"
 
 #include <math.h>
-#include <string.h>
 
 #include "daemon/core/documents.h"
 
 void progress_start(struct progress *progress)
 {
-    struct history_row none = {.loss = NAN, .validation_loss = NAN, .validation_metric = NAN};
-    *progress = (struct progress){.last = none, .best = none, .history_stride = 1};
+    struct history_row none = {.loss = NAN, .validation = MEASURES_NONE};
+    *progress =
+        (struct progress){.last = none, .validated = none, .best = none, .history_stride = 1};
 }
 
 void progress_fini(struct progress *progress)
@@ -41,7 +41,8 @@ void progress_add_loss(struct progress *progress, double loss, int64_t rows)
 
 void progress_end_epoch(struct progress *progress, int64_t epoch, int64_t step, double rate)
 {
-    progress->last = (struct history_row){epoch, step, rate, progress_loss(progress), NAN, NAN};
+    progress->last =
+        (struct history_row){epoch, step, rate, progress_loss(progress), MEASURES_NONE};
     progress->loss_sum = 0;
     progress->rows = 0;
     if (progress->history_count >= HISTORY_ROWS_MAX)
@@ -50,20 +51,23 @@ void progress_end_epoch(struct progress *progress, int64_t epoch, int64_t step, 
         append_row(progress, &progress->last);
 }
 
-bool progress_validate(struct progress *progress, double loss, double metric)
+bool progress_validate(struct progress *progress, const struct measures *validation,
+                       enum stop_metric by)
 {
-    progress->validated_step = progress->last.step;
-    progress->last.validation_loss =
-        isfinite(loss) ? loss : NAN; /* As a checkpoint would have it. */
-    progress->last.validation_metric = isfinite(metric) ? metric : NAN;
+    struct history_row *last = &progress->last;
+    last->validation = *validation;
+    /* As a checkpoint would have them. */
+    last->validation.loss = isfinite(validation->loss) ? validation->loss : NAN;
+    last->validation.metric = isfinite(validation->metric) ? validation->metric : NAN;
+    progress->validated = *last;
+    progress->validated_step = last->step;
     size_t count = progress->history_count;
-    if (count > 0 && progress->history[count - 1].epoch == progress->last.epoch)
-        progress->history[count - 1] = progress->last;
+    if (count > 0 && progress->history[count - 1].epoch == last->epoch)
+        progress->history[count - 1] = *last;
 
-    bool improved =
-        isfinite(loss) && (progress->best.epoch == 0 || loss < progress->best.validation_loss);
+    bool improved = measures_improve(&last->validation, &progress->best.validation, by);
     if (improved)
-        progress->best = progress->last;
+        progress->best = *last;
     return improved;
 }
 
@@ -72,16 +76,16 @@ double progress_loss(const struct progress *progress)
     return progress->rows > 0 ? progress->loss_sum / (double)progress->rows : progress->last.loss;
 }
 
-struct history progress_history(const struct progress *progress, const struct history_row *final)
+struct history progress_history(const struct progress *progress, const struct history_row *last,
+                                const struct history_row *unfinished)
 {
-    size_t count = progress->history_count;
-    struct history history = {.rows = ALLOC(struct history_row, count + 2), .count = count};
-    if (count > 0)
-        memcpy(history.rows, progress->history, count * sizeof *history.rows);
-    const struct history_row *tail[] = {&progress->last, final};
-    for (int i = 0; i < 2; i++)
-        if (tail[i]->step > (history.count ? history.rows[history.count - 1].step : 0))
-            history.rows[history.count++] = *tail[i];
+    struct history history = {.rows = ALLOC(struct history_row, progress->history_count + 2)};
+    for (size_t i = 0; i < progress->history_count && progress->history[i].step < last->step; i++)
+        history.rows[history.count++] = progress->history[i];
+    if (last->epoch > 0)
+        history.rows[history.count++] = *last;
+    if (unfinished && unfinished->step > last->step)
+        history.rows[history.count++] = *unfinished;
     return history;
 }
 
@@ -90,11 +94,19 @@ static double number_or_nan(const json_t *json)
     return json_is_number(json) ? json_number_value(json) : NAN;
 }
 
+/* Only a model of classes can have the seventh element, which readers may ignore. */
 static json_t *row_to_json(const struct history_row *row)
 {
-    return json_pack("[IIoooo]", (json_int_t)row->epoch, (json_int_t)row->step,
-                     json_finite(row->learning_rate), json_finite(row->loss),
-                     json_finite(row->validation_loss), json_finite(row->validation_metric));
+    const struct measures *validation = &row->validation;
+    json_t *json = json_pack("[IIoooo]", (json_int_t)row->epoch, (json_int_t)row->step,
+                             json_finite(row->learning_rate), json_finite(row->loss),
+                             json_finite(validation->loss), json_finite(validation->metric));
+    if (validation->is_ranked || validation->one_class)
+        json_array_append_new(json,
+                              json_pack("{so* so*}", "auc",
+                                        validation->is_ranked ? json_finite(validation->auc) : NULL,
+                                        "one_class", validation->one_class ? json_true() : NULL));
+    return json;
 }
 
 static bool row_from_json(struct history_row *row, json_t *json)
@@ -103,12 +115,11 @@ static bool row_from_json(struct history_row *row, json_t *json)
     json_t *rate, *loss, *validation_loss, *metric;
     if (json_unpack(json, "[IIoooo]", &epoch, &step, &rate, &loss, &validation_loss, &metric) != 0)
         return false;
-    *row = (struct history_row){epoch,
-                                step,
-                                number_or_nan(rate),
-                                number_or_nan(loss),
-                                number_or_nan(validation_loss),
-                                number_or_nan(metric)};
+    const json_t *classes = json_array_get(json, 6), *auc = json_object_get(classes, "auc");
+    struct measures validation = {number_or_nan(validation_loss), number_or_nan(metric),
+                                  number_or_nan(auc), auc != NULL,
+                                  json_is_true(json_object_get(classes, "one_class"))};
+    *row = (struct history_row){epoch, step, number_or_nan(rate), number_or_nan(loss), validation};
     return true;
 }
 
@@ -143,6 +154,12 @@ bool progress_from_json(struct progress *progress, json_t *json)
         if (!row_from_json(&row, json_array_get(history, i)))
             return false;
         append_row(progress, &row);
+        if (row.step <= validated_step)
+            progress->validated = row;
     }
-    return row_from_json(&progress->last, last) && row_from_json(&progress->best, best);
+    if (!row_from_json(&progress->last, last) || !row_from_json(&progress->best, best))
+        return false;
+    if (progress->last.step == validated_step)
+        progress->validated = progress->last;
+    return true;
 }

@@ -15,7 +15,7 @@ struct progress {
     double loss_sum; /* Over the unfinished epoch's rows... */
     int64_t rows;    /* ...of which there are this many. */
     int64_t validated_step;
-    struct history_row last, best; /* Of finished epochs; `epoch` is 0 where there is none. */
+    struct history_row last, validated, best; /* Finished epochs; `epoch` is 0 for none. */
     struct history_row *history;
     size_t history_count, history_capacity;
     int64_t history_stride;
@@ -30,13 +30,16 @@ void progress_add_loss(struct progress *progress, double loss, int64_t rows);
 void progress_end_epoch(struct progress *progress, int64_t epoch, int64_t step, double rate);
 
 /* Records the last epoch's validation. Returns whether it is the best so far. */
-bool progress_validate(struct progress *progress, double loss, double metric);
+bool progress_validate(struct progress *progress, const struct measures *validation,
+                       enum stop_metric by);
 
 /* The mean over the unfinished epoch, else the last one's, else NaN. */
 double progress_loss(const struct progress *progress);
 
-/* A copy of the history that ends with `final`. The caller frees its rows. */
-struct history progress_history(const struct progress *progress, const struct history_row *final);
+/* A copy of the history up to `last`, and then `unfinished` unless that is NULL or has no steps of
+ * its own. The caller frees its rows. */
+struct history progress_history(const struct progress *progress, const struct history_row *last,
+                                const struct history_row *unfinished);
 
 json_t *progress_to_json(const struct progress *progress);
 bool progress_from_json(struct progress *progress, json_t *json);

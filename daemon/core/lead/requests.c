@@ -172,6 +172,7 @@ enum status requests_take(struct requests *requests, struct peer *peer,
     if (peer->standing == PEER_SHARD && message->op != OP_SAVE)
         return error_set(err, STATUS_INVALID, "a shard may only ask for a checkpoint");
     requests->count++;
+    peer->watches = message->watch && peer->standing == PEER_CONTROL;
     *(peer->request = ALLOC(struct request, 1)) =
         (struct request){.op = (enum request_op)message->op,
                          .view = message->view == VIEW_BEST ? VIEW_BEST : VIEW_EXACT,
@@ -284,4 +285,13 @@ bool requests_advance(struct requests *requests)
             advance_request(requests, peer);
     return job_drop_fetched(job) || job->gather.region != copy ||
            job->checkpoints.wanted_step != wanted_step;
+}
+
+void requests_say_farewell(const struct requests *requests)
+{
+    json_t *status = status_of(requests->admission);
+    FOR_EACH_PEER(peer, requests->job->node)
+        if (peer->watches)
+            peer_send_document(peer, (struct message){.type = MSG_FAREWELL}, status);
+    json_decref(status);
 }

@@ -21,6 +21,8 @@ void requests_feed(struct requests *requests, struct peer *peer);
 void requests_forget(struct requests *requests, struct peer *peer);
 /* Returns whether it has left the job something to do. */
 bool requests_advance(struct requests *requests);
+/* As the lead exits: gives the last status to those who watch it. */
+void requests_say_farewell(const struct requests *requests);
 
 /* Whether the peer waits for the job to get somewhere. */
 bool request_is_waiting(const struct peer *peer);

@@ -16,12 +16,14 @@ void round_fini(struct round *round)
 {
     free(round->slices);
     free(round->slots);
+    ranking_free(round->ranking);
 }
 
 void round_open(struct round *round, const struct config *config, const struct plan *plan,
                 enum work_kind kind, enum view view, int64_t step, int64_t step_us)
 {
     enum data_set set = data_set_of(kind);
+    ranking_free(round->ranking);
     *round = (struct round){round->slices,
                             round->slots,
                             kind,
@@ -37,16 +39,15 @@ void round_open(struct round *round, const struct config *config, const struct p
         round->slot_count = plan_slots(plan, set);
         plan_slices(plan, set, step, round->slices);
     }
-    int64_t rows = 0;
     for (int slot = 0; slot < round->slot_count; slot++) {
         round->slots[slot] = (struct round_slot){.owner = NOBODY};
         round->filled += round->slices[slot].rows > 0;
-        rows += round->slices[slot].rows;
+        round->rows += round->slices[slot].rows;
     }
     round->needed =
         MAX_OF(1, round->filled - (kind == WORK_TRAIN ? config->sync.backup_workers : 0));
     if (step_us > 0 && kind != WORK_INIT) {
-        double batches = MAX_OF(1.0, (double)rows / (double)plan->batch_size);
+        double batches = MAX_OF(1.0, (double)round->rows / (double)plan->batch_size);
         double usual_us = MIN_OF((double)step_us * batches, (double)NEVER / 16);
         round->patience_us = MAX_OF(PATIENCE_MIN_US, 4 * (int64_t)usual_us);
     }
@@ -83,7 +84,7 @@ void round_disown(struct round *round, int task)
     }
 }
 
-void round_score(struct round *round, int slot, int task, double loss, double metric)
+void round_score(struct round *round, int slot, int task, double loss)
 {
     struct round_slot *it = &round->slots[slot];
     if (it->scored)
@@ -91,28 +92,53 @@ void round_score(struct round *round, int slot, int task, double loss, double me
     it->scored = true;
     it->scorer = task;
     it->loss = loss;
-    it->metric = metric;
     round->scored++;
-    if (round->kind != WORK_TRAIN) {
-        round->owned += it->owner == NOBODY;
-        it->owner = task;
-        it->lacking = false;
-    }
 }
 
-struct score round_mean(const struct round *round, enum metric metric)
+enum status round_take_score(struct round *round, int task, const struct message *score,
+                             struct error *err)
 {
-    double loss = 0, sum = 0, rows = 0;
-    for (int slot = 0; slot < round->slot_count; slot++) {
-        double weight = (double)round->slices[slot].rows;
-        loss += weight * round->slots[slot].loss;
-        sum += weight * round->slots[slot].metric;
-        rows += weight;
+    struct round_slot *it = &round->slots[score->slot];
+    if (it->scored)
+        return STATUS_OK;
+    if (score->size > 0) {
+        if (!round->ranking)
+            round->ranking = must(ranking_new(round->rows));
+        if (ranking_merge(round->ranking, score->payload, (size_t)score->size,
+                          round->slices[score->slot].rows, err) != STATUS_OK)
+            return err->status;
+        round->ranked++;
     }
-    return (struct score){true, loss / rows,
-                          metric == METRIC_NONE   ? NAN
-                          : metric == METRIC_RMSE ? sqrt(sum / rows)
-                                                  : sum / rows};
+    round_score(round, (int)score->slot, task, score->loss);
+    round->owned += it->owner == NOBODY;
+    it->owner = task;
+    it->lacking = false;
+    it->metric = score->metric;
+    it->only_class = score->only_class;
+    return STATUS_OK;
+}
+
+struct measures round_measure(struct round *round, enum metric metric)
+{
+    double loss = 0, sum = 0, rows = (double)round->rows;
+    int64_t lowest_class = INT64_MAX, highest_class = 0;
+    for (int slot = 0; slot < round->slot_count; slot++) {
+        const struct round_slot *it = &round->slots[slot];
+        if (!it->scored)
+            continue;
+        loss += (double)round->slices[slot].rows * it->loss;
+        sum += (double)round->slices[slot].rows * it->metric;
+        lowest_class = MIN_OF(lowest_class, it->only_class);
+        highest_class = MAX_OF(highest_class, it->only_class);
+    }
+    return (struct measures){.loss = loss / rows,
+                             .metric = metric == METRIC_NONE   ? NAN
+                                       : metric == METRIC_RMSE ? sqrt(sum / rows)
+                                                               : sum / rows,
+                             .auc =
+                                 round->ranked == round->filled ? ranking_auc(round->ranking) : NAN,
+                             .is_ranked = round->ranked > 0,
+                             .one_class = lowest_class > 0 && lowest_class == highest_class};
 }
 
 void round_expect(struct round *round, int64_t now_us)

@@ -2,7 +2,9 @@
 #ifndef PSD_CORE_ROUND_H
 #define PSD_CORE_ROUND_H
 
+#include "common/job/measures.h"
 #include "common/job/plan.h"
+#include "common/job/ranking.h"
 #include "daemon/core/node.h"
 
 struct round_slot {
@@ -13,6 +15,7 @@ struct round_slot {
     int scorer;
     int64_t reviewed_us;
     double loss, metric;
+    int64_t only_class;
 };
 
 struct round {
@@ -24,12 +27,9 @@ struct round {
     bool pinned;
     int slot_count, filled, needed, owned, scored;
     int64_t dealt_us, patience_us, overdue_us;
-};
-
-/* A mean over an evaluation's rows. */
-struct score {
-    bool known;
-    double loss, metric;
+    struct ranking *ranking; /* Of the `ranked` slots that came with one, or NULL. */
+    int ranked;
+    int64_t rows;
 };
 
 void round_init(struct round *round, int slots);
@@ -42,8 +42,10 @@ void round_open(struct round *round, const struct config *config, const struct p
 int round_next_unowned(const struct round *round, int from);
 void round_give(struct round *round, int slot, int task, int64_t now_us);
 void round_disown(struct round *round, int task);
-void round_score(struct round *round, int slot, int task, double loss, double metric);
-struct score round_mean(const struct round *round, enum metric metric);
+void round_score(struct round *round, int slot, int task, double loss);
+enum status round_take_score(struct round *round, int task, const struct message *score,
+                             struct error *err);
+struct measures round_measure(struct round *round, enum metric metric);
 
 /* Starts the clock, if giving a slot has not. */
 void round_expect(struct round *round, int64_t now_us);

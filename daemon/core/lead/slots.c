@@ -117,11 +117,11 @@ const struct round *slots_end_step(struct slots *slots)
     return round;
 }
 
-bool slots_take_score(struct slots *slots, struct score *out)
+bool slots_take_score(struct slots *slots, struct measures *out)
 {
     if (!slots->is_evaluating || slots->evaluation.scored < slots->evaluation.filled)
         return false;
-    *out = round_mean(&slots->evaluation, slots->model->declaration->metric);
+    *out = round_measure(&slots->evaluation, slots->model->declaration->metric);
     slots->is_evaluating = false;
     return true;
 }

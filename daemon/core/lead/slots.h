@@ -41,6 +41,6 @@ void slots_note_closed(struct slots *slots, int shard, int64_t step);
 /* Moves the job's step on if it can, and then returns the round that has ended. */
 const struct round *slots_end_step(struct slots *slots);
 /* Ends the evaluation if all its slots are in. */
-bool slots_take_score(struct slots *slots, struct score *out);
+bool slots_take_score(struct slots *slots, struct measures *out);
 
 #endif

@@ -82,5 +82,6 @@ json_t *status_of(const struct admission *admission)
                           checkpoint, "max_staleness", (json_int_t)dealer->max_staleness,
                           "takeovers", (json_int_t)(dealer->orphans_dealt + dealer->overdue_dealt),
                           "recoveries", (json_int_t)job->recovery.rollbacks));
+    course_add_to_status(&job->course, status);
     return status;
 }

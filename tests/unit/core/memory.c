@@ -93,14 +93,15 @@ Test(history, very_many_epochs_are_thinned_evenly_and_survive_a_checkpoint)
         progress.loss_sum = 1.0 / epoch;
         progress.rows = 1;
         progress_end_epoch(&progress, epoch, 2 * epoch, 0.1);
-        progress_validate(&progress, epoch == 7 ? 0.5 : epoch == 8 ? NAN : 1, 0);
+        struct measures validation = {.loss = epoch == 7 ? 0.5 : epoch == 8 ? NAN : 1};
+        progress_validate(&progress, &validation, STOP_ON_LOSS);
     }
     json_t *json = progress_to_json(&progress);
     cr_assert(progress_from_json(&restored, json));
-    struct history history = progress_history(&restored, &restored.last);
+    struct history history = progress_history(&restored, &restored.last, NULL);
     cr_expect_eq(history.count, EPOCHS / 4 + 1);
     cr_expect(history.rows[1].epoch == 8 && history.rows[1].loss == 0.125 &&
-              isnan(history.rows[1].validation_loss));
+              isnan(history.rows[1].validation.loss));
     cr_expect_eq(history.rows[history.count - 1].epoch, EPOCHS);
     cr_expect_eq(restored.best.epoch, 7);
     free(history.rows);
