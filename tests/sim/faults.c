@@ -181,8 +181,11 @@ void faults_inject(void)
     if (world.aims_at_ending && !(job && job_step(job) >= world.scenario.last_step - 1))
         return;
     bool harms_shard = config->state.dir && one_in(3);
+    /* The moment between storing an outcome and reporting it is short, so the lead draws the fire.
+     */
+    int targets = job && job->state == JOB_ANNOUNCING ? 1 : config->cluster.shards;
     struct process *process =
-        harms_shard ? process_find(PROCESS_SHARD, (int)draw((uint64_t)config->cluster.shards))
+        harms_shard ? process_find(PROCESS_SHARD, (int)draw((uint64_t)targets))
                     : process_find(PROCESS_WORKER, (int)draw((uint64_t)config->cluster.workers));
     if (!process)
         return;

@@ -63,6 +63,11 @@ static bool host_output_is_intact(void *context, const struct declaration *model
     world.has_output = world.has_output && (world.has_finished || world.has_deserter);
     bool is_intact = output_has_digest(digest);
     world.coverage.rewrites += !is_intact;
+    /* Writing it again needs the followers too, which may have left a job that they knew finished.
+     */
+    for (int task = 1; !is_intact && task < world.scenario.config.cluster.shards; task++)
+        if (!process_find(PROCESS_SHARD, task))
+            faults_restart_later(PROCESS_SHARD, task);
     return is_intact;
 }
 
