@@ -24,9 +24,18 @@ static void add_classes(struct score *score, const struct schema *schema,
         uint32_t actual = score_actual_class(schema, targets[row]);
         score->metric += score->predicted[row] == actual;
         score->varied |= score->predicted[row] != score->first_predicted;
-        if (score->ranking)
-            ranking_add(score->ranking, outputs_log_odds(outputs, row), actual == 1);
     }
+}
+
+/* A pass of its own, as a last bit can reorder a ranking: equal rows must tie, however they are
+ * divided. The other measures keep the bits that predict and stored validations have. */
+static void add_ranks(struct score *score, struct net *net, const float *parameters,
+                      const struct schema *schema, const struct net_batch *block)
+{
+    struct outputs outputs = net_forward_uniform(net, parameters, block->features, block->rows);
+    for (size_t row = 0; row < block->rows; row++)
+        ranking_add(score->ranking, outputs_log_odds(&outputs, row),
+                    score_actual_class(schema, block->targets[row]) == 1);
 }
 
 static double right_flags(const struct outputs *outputs, const float *targets)
@@ -42,10 +51,7 @@ static double right_flags(const struct outputs *outputs, const float *targets)
 void score_add(struct score *score, struct net *net, const float *parameters,
                const struct schema *schema, const struct net_batch *block)
 {
-    /* A last bit can reorder a ranking: equal rows must tie, however they are divided. */
-    struct outputs outputs =
-        score->ranking ? net_forward_uniform(net, parameters, block->features, block->rows)
-                       : net_forward(net, parameters, block->features, block->rows);
+    struct outputs outputs = net_forward(net, parameters, block->features, block->rows);
     double rows = (double)block->rows, deviation = schema->target_deviation;
     score->loss += net_loss(net, &outputs, block->targets) * rows;
     if (loss_is_regression(schema->loss))
@@ -55,5 +61,7 @@ void score_add(struct score *score, struct net *net, const float *parameters,
         add_classes(score, schema, &outputs, block->targets);
     else
         score->metric += right_flags(&outputs, block->targets);
+    if (score->ranking)
+        add_ranks(score, net, parameters, schema, block);
     score->rows += (int64_t)block->rows;
 }
