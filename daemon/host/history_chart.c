@@ -19,6 +19,7 @@
 #define LEGEND_ENTRY_WIDTH 100
 
 #define TITLE_FITS_BYTES 64
+#define TICK_FITS_BYTES 11
 #define TICKS_WANTED 6
 #define DOTTED_ROWS_MAX 40
 #define LOG_SCALE_RATIO 100 /* A loss that falls further than this gets a logarithmic axis. */
@@ -135,12 +136,15 @@ static void draw_axes(const struct panel *panel)
 {
     const int bottom = PLOT_TOP + PLOT_HEIGHT;
     double value;
-    for (int i = 0; tick_at(&panel->y, i, &value); i++)
+    for (int i = 0; tick_at(&panel->y, i, &value); i++) {
+        struct figure label = text_number(value, 7);
+        size_t length = MAX_OF(strlen(label.text), TICK_FITS_BYTES);
         fprintf(panel->out,
                 "<path d='M%d %.1fh%d' stroke='#e4e4e4'/>"
-                "<text x='%d' y='%.1f' text-anchor='end'>%s</text>\n",
+                "<text x='%d' y='%.1f' font-size='%zu' text-anchor='end'>%s</text>\n",
                 PLOT_LEFT, y_at(panel, value), PLOT_WIDTH, PLOT_LEFT - 8, y_at(panel, value) + 4,
-                text_number(value, 7).text);
+                (size_t)12 * TICK_FITS_BYTES / length, label.text);
+    }
     for (int i = 0; tick_at(&panel->x, i, &value); i++)
         fprintf(panel->out,
                 "<path d='M%.1f %dv5' stroke='#888'/>"

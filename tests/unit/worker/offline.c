@@ -68,7 +68,8 @@ Test(offline, predict_fails_when_its_output_cannot_be_written)
 Test(offline, eval_gives_the_rates_of_each_class)
 {
     give_input("size,colour,kind\n0,red,ant\n0,red,ant\n3,red,ant\n3,red,=bee\n,red,ant\n");
-    cr_assert_eq(eval_run(MODEL, "-", NULL, true, &err), STATUS_OK, "%s", err.text);
+    cr_assert_eq(eval_run(MODEL, (struct stream_options){.features = "-"}, true, &err), STATUS_OK,
+                 "%s", err.text);
     const char *output = written_to(STDOUT_FILENO);
     cr_expect_not_null(strstr(output, "{\"rows\": 4, \"skipped_rows\": 1,"));
     cr_expect_not_null(strstr(output, "\"accuracy\": 0.75,"));
