@@ -12,7 +12,8 @@ enum status train_run(const struct config_source *source, int task, struct repor
 enum status eval_run(const char *model_path, struct stream_options options, bool json,
                      struct error *err);
 
-enum status predict_run(const char *model_path, const char *data, const struct words *keep,
+/* With `top` above 0, only so many of the likeliest classes get their probabilities written. */
+enum status predict_run(const char *model_path, struct stream_options options, size_t top,
                         struct error *err);
 
 #endif

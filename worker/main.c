@@ -7,13 +7,14 @@
 #include "common/base/log.h"
 #include "common/base/system.h"
 #include "common/base/util.h"
+#include "common/config/scalar.h"
 #include "worker/blas.h"
 #include "worker/commands.h"
 
 static const char usage[] =
     "Usage: psd-worker train -c FILE [--task I] [--json]\n"
     "       psd-worker eval MODEL (DATA | FEATURES LABELS) [--json]\n"
-    "       psd-worker predict MODEL DATA [--keep COLUMN]...\n"
+    "       psd-worker predict MODEL DATA [--keep COLUMN]... [--top K]\n"
     "\n"
     "train    computes gradients for the job in a cluster file, until the job ends\n"
     "eval     measures a trained model on labelled data\n"
@@ -22,7 +23,12 @@ static const char usage[] =
     "      --task I          this worker's index (default: from the environment, or 0)\n"
     "      --json            print the result as one line of JSON\n"
     "      --progress-fd N   draw the progress bar on this descriptor\n"
-    "      --keep COLUMN     copy this column of the input to the predictions\n" OPTIONS_HELP "\n"
+    "      --keep COLUMN     copy this column of the input to the predictions\n"
+    "      --top K           write only the K likeliest classes of each row\n"
+    "      --delimiter MARK, --encoding NAME, --header true|false, --skip-rows N,\n"
+    "      --date-order day_first|month_first\n"
+    "                        how DATA is written, where that cannot be found out\n" OPTIONS_HELP
+    "\n"
     "See psd-worker(1).\n";
 
 enum command { COMMAND_TRAIN, COMMAND_EVAL, COMMAND_PREDICT, COMMAND_UNKNOWN };
@@ -43,6 +49,8 @@ struct invocation {
     bool json;
     int progress_fd;
     struct words keep;
+    int top, skip_rows; /* Or -1. */
+    const char *delimiter, *encoding, *header, *date_order;
 };
 
 static enum status check_flags(const struct invocation *call, struct error *err)
@@ -61,11 +69,19 @@ static enum status check_flags(const struct invocation *call, struct error *err)
         {"progress-fd", call->progress_fd >= 0, trains},
         {"json", call->json, !predicts},
         {"keep", call->keep.count > 0, predicts},
+        {"top", call->top >= 0, predicts},
+        {"delimiter", call->delimiter != NULL, !trains},
+        {"encoding", call->encoding != NULL, !trains},
+        {"header", call->header != NULL, !trains},
+        {"skip-rows", call->skip_rows >= 0, !trains},
+        {"date-order", call->date_order != NULL, !trains},
     };
     for (size_t i = 0; i < COUNT_OF(flags); i++)
         if (flags[i].given && !flags[i].applies)
             return error_set(err, STATUS_INVALID, "--%s does not apply to %s; see --help",
                              flags[i].name, command_names[call->command]);
+    if (call->top == 0)
+        return error_set(err, STATUS_INVALID, "--top is 0; expected a number of classes from 1");
     if (call->progress_fd >= 0 && fcntl(call->progress_fd, F_GETFD) < 0)
         return error_set(err, STATUS_INVALID, "--progress-fd is %d; expected an open descriptor",
                          call->progress_fd);
@@ -77,6 +93,12 @@ static enum status parse(struct invocation *call, int argc, char **argv, struct 
     const struct flag flags[] = {{"json", .is_set = &call->json},
                                  {"progress-fd", .number = &call->progress_fd},
                                  {"keep", .list = &call->keep},
+                                 {"top", .number = &call->top},
+                                 {"delimiter", .text = &call->delimiter},
+                                 {"encoding", .text = &call->encoding},
+                                 {"header", .text = &call->header},
+                                 {"skip-rows", .number = &call->skip_rows},
+                                 {"date-order", .text = &call->date_order},
                                  {0}};
     enum status status = options_parse(&call->options, "psd-worker", usage, flags, argc, argv, err);
     if (status != STATUS_OK || call->options.answered)
@@ -121,15 +143,41 @@ static void watch_signals(struct report *report)
         pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
+static enum status read_format(const struct invocation *call, struct format_config *format,
+                               struct error *err)
+{
+    int header = call->header ? scalar_word(call->header, header_names) : 0;
+    int order = call->date_order ? scalar_word(call->date_order, date_order_names) : 0;
+    if (header < 0)
+        return error_set(err, STATUS_INVALID, "--header is \"%.40s\"; expected true or false",
+                         call->header);
+    if (order < 0)
+        return error_set(err, STATUS_INVALID,
+                         "--date-order is \"%.40s\"; expected day_first or month_first",
+                         call->date_order);
+    if (call->delimiter && !config_delimiter(call->delimiter))
+        return error_set(err, STATUS_INVALID,
+                         "--delimiter is \"%.40s\"; expected one mark, or tab, or space",
+                         call->delimiter);
+    *format = (struct format_config){.encoding = (char *)call->encoding,
+                                     .delimiter = (char *)call->delimiter,
+                                     .header = (enum header_key)header,
+                                     .skip_rows = MAX_OF(call->skip_rows, 0),
+                                     .date_order = (enum date_order)order};
+    return STATUS_OK;
+}
+
 static enum status run_offline(const struct invocation *call, struct error *err)
 {
-    if (blas_start(1, err) != STATUS_OK)
-        return err->status;
     const struct words *words = &call->options.arguments;
-    if (call->command == COMMAND_PREDICT)
-        return predict_run(words->items[1], words->items[2], &call->keep, err);
     struct stream_options options = {.features = words->items[2],
-                                     .labels = words->count > 3 ? words->items[3] : NULL};
+                                     .labels = words->count > 3 ? words->items[3] : NULL,
+                                     .keep = call->keep.items,
+                                     .keep_count = call->keep.count};
+    if (read_format(call, &options.format, err) || blas_start(1, err))
+        return err->status;
+    if (call->command == COMMAND_PREDICT)
+        return predict_run(words->items[1], options, (size_t)MAX_OF(call->top, 0), err);
     return eval_run(words->items[1], options, call->json, err);
 }
 
@@ -140,7 +188,8 @@ int main(int argc, char **argv)
     log_set_name("psd-worker");
 
     static struct report report; /* The signal thread may outlive main's frame. */
-    struct invocation call = {.command = COMMAND_UNKNOWN, .progress_fd = -1};
+    struct invocation call = {
+        .command = COMMAND_UNKNOWN, .progress_fd = -1, .top = -1, .skip_rows = -1};
     struct error err;
     enum status status = parse(&call, argc, argv, &err);
     bool offline = call.command == COMMAND_EVAL || call.command == COMMAND_PREDICT;

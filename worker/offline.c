@@ -27,6 +27,8 @@ void offline_fini(struct offline *offline)
 
 void offline_warn(const struct offline *offline, const char *fate)
 {
+    for (size_t i = 0; stream_warning(offline->stream, i); i++)
+        log_line(LEVEL_WARNING, "%s", stream_warning(offline->stream, i));
     struct stream_counts counts = stream_counts(offline->stream);
     if (counts.unusable_rows > 0)
         log_line(LEVEL_WARNING, "rows with a missing value, %s: %" PRId64, fate,

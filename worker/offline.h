@@ -15,7 +15,8 @@ enum status offline_init(struct offline *offline, const char *model_path,
                          struct stream_options options, struct error *err);
 void offline_fini(struct offline *offline);
 
-/* Warns of gaps and unknown categories. `fate` is what became of a row with a gap. */
+/* Warns of gaps, unknown categories and whatever else was odd. `fate` is what became of a row with
+ * a gap. */
 void offline_warn(const struct offline *offline, const char *fate);
 
 /* Flushes standard output, and fails if any write to it has. */

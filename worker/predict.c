@@ -6,22 +6,27 @@
 #include <string.h>
 
 #include "common/base/log.h"
+#include "common/base/util.h"
 #include "worker/commands.h"
 #include "worker/data/cell.h"
 #include "worker/offline.h"
+#include "worker/score.h"
 
 struct predictor {
     const struct schema *schema;
-    const struct words *keep;
-    size_t answer_count, probability_count;
+    size_t keep_count, answer_count, probability_count;
+    size_t top;   /* How many of the probabilities are written, each after its class; 0 for all. */
     char **names; /* Of the answers' and the probabilities' columns. */
     float *probabilities;
+    size_t *likeliest; /* `top` of them. */
+    uint32_t *classes; /* By row of a batch. */
     int64_t overflows;
 };
 
 static size_t column_count(const struct predictor *predictor)
 {
-    return predictor->answer_count + predictor->probability_count;
+    return predictor->answer_count +
+           (predictor->top ? 2 * predictor->top : predictor->probability_count);
 }
 
 /* NULL when out of memory. */
@@ -33,6 +38,9 @@ static char *column_name(const struct predictor *predictor, size_t column)
         if (predictor->answer_count == 1)
             return strdup("prediction");
         length = asprintf(&name, "prediction_%zu", column);
+    } else if (predictor->top) {
+        size_t index = column - predictor->answer_count;
+        length = asprintf(&name, "%s_%zu", index % 2 ? "probability" : "class", index / 2 + 1);
     } else {
         size_t index = column - predictor->answer_count;
         length = predictor->schema->class_count > 0
@@ -43,16 +51,25 @@ static char *column_name(const struct predictor *predictor, size_t column)
 }
 
 static enum status predictor_init(struct predictor *predictor, const struct schema *schema,
-                                  const struct words *keep, struct error *err)
+                                  size_t keep_count, size_t top, struct error *err)
 {
-    *predictor = (struct predictor){.schema = schema, .keep = keep};
+    *predictor = (struct predictor){.schema = schema, .keep_count = keep_count};
     size_t classes = schema->class_count;
     predictor->answer_count = classes > 0 ? 1 : schema->output_width;
     if (!loss_is_regression(schema->loss))
         predictor->probability_count = classes > 0 ? classes : schema->output_width;
+    if (top && predictor->probability_count == 0)
+        return error_set(err, STATUS_INVALID,
+                         "--top needs a model of classes, but this one predicts a number");
+    predictor->top = MIN_OF(top, predictor->probability_count);
+    if (predictor->top) /* They would be as many as the outputs, and the classes say it all. */
+        predictor->answer_count = classes > 0;
+    predictor->likeliest = calloc(predictor->top + 1, sizeof *predictor->likeliest);
+    predictor->classes = calloc(SCORE_BLOCK_ROWS, sizeof *predictor->classes);
     predictor->names = calloc(column_count(predictor), sizeof *predictor->names);
-    predictor->probabilities = calloc(column_count(predictor), sizeof(float));
-    if (!predictor->names || !predictor->probabilities)
+    predictor->probabilities = calloc(predictor->probability_count + 1, sizeof(float));
+    if (!predictor->names || !predictor->probabilities || !predictor->likeliest ||
+        !predictor->classes)
         return error_no_memory(err);
     for (size_t i = 0; i < column_count(predictor); i++)
         if (!(predictor->names[i] = column_name(predictor, i)))
@@ -66,6 +83,8 @@ static void predictor_fini(struct predictor *predictor)
         free(predictor->names[i]);
     free(predictor->names);
     free(predictor->probabilities);
+    free(predictor->likeliest);
+    free(predictor->classes);
 }
 
 static enum status write_kept_name(const struct predictor *predictor, const char *name,
@@ -86,7 +105,7 @@ static enum status write_kept_name(const struct predictor *predictor, const char
 static enum status write_header(const struct predictor *predictor, const struct stream *stream,
                                 struct error *err)
 {
-    for (size_t i = 0; i < predictor->keep->count; i++) {
+    for (size_t i = 0; i < predictor->keep_count; i++) {
         enum status status = write_kept_name(predictor, stream_kept_name(stream, i), err);
         if (status != STATUS_OK)
             return status;
@@ -103,14 +122,37 @@ static void write_answers(const struct predictor *predictor, const struct output
 {
     const struct schema *schema = predictor->schema;
     if (schema->class_count > 0) {
-        cell_write(stdout, schema->class_names[outputs_class(schema->loss, outputs, row)]);
+        cell_write(stdout, schema->class_names[predictor->classes[row]]);
         return;
     }
-    for (size_t unit = 0; unit < outputs->units; unit++) {
+    for (size_t unit = 0; unit < predictor->answer_count; unit++) {
         float output = outputs_at(outputs, row, unit);
         double answer =
             loss_is_regression(schema->loss) ? schema_unscale(schema, unit, output) : output > 0;
         printf("%s%.9g", unit ? "," : "", answer);
+    }
+}
+
+/* Of equals, the first class comes first. */
+static void write_likeliest(const struct predictor *predictor)
+{
+    const float *probabilities = predictor->probabilities;
+    size_t *likeliest = predictor->likeliest, count = 0;
+    for (size_t next = 0; next < predictor->probability_count; next++) {
+        size_t place = count;
+        for (; place > 0 && probabilities[likeliest[place - 1]] < probabilities[next]; place--)
+            likeliest[place] = likeliest[place - 1];
+        likeliest[place] = next;
+        count += count < predictor->top;
+    }
+    for (size_t i = 0; i < count; i++) {
+        if (i + predictor->answer_count > 0)
+            putchar(',');
+        if (predictor->schema->class_count > 0)
+            cell_write(stdout, predictor->schema->class_names[likeliest[i]]);
+        else
+            printf("%zu", likeliest[i]);
+        printf(",%.6g", probabilities[likeliest[i]]);
     }
 }
 
@@ -126,7 +168,9 @@ static void write_probabilities(const struct predictor *predictor, const struct 
     } else if (!loss_is_regression(schema->loss)) {
         outputs_probabilities(schema->loss, outputs, row, predictor->probabilities);
     }
-    for (size_t i = 0; i < predictor->probability_count; i++)
+    if (predictor->top)
+        write_likeliest(predictor);
+    for (size_t i = 0; !predictor->top && i < predictor->probability_count; i++)
         printf(",%.6g", predictor->probabilities[i]);
 }
 
@@ -141,7 +185,7 @@ static bool row_is_finite(const struct outputs *outputs, size_t row)
 static void write_row(struct predictor *predictor, const struct batch *batch,
                       const struct outputs *outputs, size_t row)
 {
-    size_t kept = predictor->keep->count;
+    size_t kept = predictor->keep_count;
     for (size_t i = 0; i < kept; i++) {
         cell_write(stdout, batch->kept[row * kept + i]);
         putchar(',');
@@ -170,6 +214,8 @@ static enum status write_table(struct predictor *predictor, const struct offline
     while (status == STATUS_OK && batch.rows > 0) {
         struct outputs outputs =
             net_forward(offline->model.net, offline->model.parameters, batch.inputs, batch.rows);
+        if (predictor->schema->class_count > 0)
+            outputs_classes(predictor->schema->loss, &outputs, predictor->classes);
         for (size_t row = 0; row < batch.rows; row++)
             write_row(predictor, &batch, &outputs, row);
         status = offline_flush(err);
@@ -186,16 +232,14 @@ static enum status write_table(struct predictor *predictor, const struct offline
     return offline_flush(err);
 }
 
-enum status predict_run(const char *model_path, const char *data, const struct words *keep,
+enum status predict_run(const char *model_path, struct stream_options options, size_t top,
                         struct error *err)
 {
     struct offline offline;
     struct predictor predictor = {0};
-    struct stream_options options = {
-        .features = data, .keep = keep->items, .keep_count = keep->count};
     enum status status = offline_init(&offline, model_path, options, err);
     if (status == STATUS_OK)
-        status = predictor_init(&predictor, offline.model.schema, keep, err);
+        status = predictor_init(&predictor, offline.model.schema, options.keep_count, top, err);
     if (status == STATUS_OK)
         status = write_table(&predictor, &offline, err);
     predictor_fini(&predictor);

@@ -90,6 +90,30 @@ static enum status parse_net(json_t *json, const struct safetensors *file, size_
     return status;
 }
 
+static enum status read_schema(const struct safetensors *file, struct schema **out,
+                               struct error *err)
+{
+    if (schema_from_json(safetensors_metadata(file, SAVED_MODEL_SCHEMA_KEY),
+                         safetensors_metadata(file, SAVED_MODEL_HINT_KEY), out, err) == STATUS_OK)
+        return STATUS_OK;
+    error_prefix(err, SAVED_MODEL_SCHEMA_KEY);
+    return err->status;
+}
+
+enum status saved_model_read_schema(const char *path, struct schema **out, struct error *err)
+{
+    struct safetensors *file;
+    *out = NULL;
+    enum status status = safetensors_open(path, &file, err);
+    if (status != STATUS_OK)
+        return status;
+    if (safetensors_metadata(file, SAVED_MODEL_SCHEMA_KEY) &&
+        (status = read_schema(file, out, err)) != STATUS_OK)
+        error_prefix(err, "%s", path);
+    safetensors_free(file);
+    return status;
+}
+
 static enum status read_metadata(struct saved_model *model, const struct safetensors *file,
                                  size_t rows_max, struct error *err)
 {
@@ -107,11 +131,8 @@ static enum status read_metadata(struct saved_model *model, const struct safeten
         error_prefix(err, SAVED_MODEL_NET_KEY);
         return status;
     }
-    status = schema_from_json(schema_text, &model->schema, err);
-    if (status != STATUS_OK) {
-        error_prefix(err, SAVED_MODEL_SCHEMA_KEY);
-        return status;
-    }
+    if (read_schema(file, &model->schema, err))
+        return err->status;
     const struct schema *schema = model->schema;
     if (schema->input_width != model->net->inputs || schema->output_width != model->net->outputs ||
         schema->loss != model->net->loss)

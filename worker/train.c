@@ -1,5 +1,6 @@
 /* psd-worker train: a worker's life from the cluster file to done. */
 #include <stdlib.h>
+#include <string.h>
 
 #include "common/base/log.h"
 #include "common/client/embed.h"
@@ -15,6 +16,7 @@ struct worker {
     struct config *config;
     int task;
     psd *handle;
+    bool first_rules; /* See struct data_options. */
     struct data *data;
     struct trainer trainer;
 };
@@ -68,10 +70,25 @@ static enum status join(struct worker *worker, struct error *err)
     return check(worker, status == PSD_OK ? psd_join(worker->handle) : status, err);
 }
 
+static void log_description(const struct data *data, enum log_level level)
+{
+    const char *line;
+    for (size_t i = 0; (line = data_description(data, i)); i++) {
+        size_t mark = strncmp(line, DATA_WARNING, strlen(DATA_WARNING)) ? 0 : strlen(DATA_WARNING);
+        log_line(mark ? LEVEL_WARNING : level, "%s", line + mark);
+    }
+}
+
 /* Sets *over, and leaves the data unfinished, if the job turns out to have ended already. */
 static enum status load_data(struct worker *worker, bool *over, struct error *err)
 {
-    enum status status = data_load(worker->config, worker->task, &worker->data, err);
+    struct data_options options = {.task = worker->task, .first_rules = worker->first_rules};
+    const char *init = worker->config->model.init;
+    if (init && !worker->first_rules && saved_model_read_schema(init, &options.base, err)) {
+        error_prefix(err, "model.init");
+        return err->status;
+    }
+    enum status status = data_load(worker->config, options, &worker->data, err);
     if (status != STATUS_OK)
         return status;
     const psd_bytes *offers = NULL;
@@ -84,9 +101,8 @@ static enum status load_data(struct worker *worker, bool *over, struct error *er
             return status;
     }
     status = data_finish(worker->data, offers, err);
-    if (status == STATUS_OK && (split || worker->task == 0))
-        for (size_t i = 0; data_description(worker->data, i); i++)
-            log_line(LEVEL_INFO, "%s", data_description(worker->data, i));
+    if (status != STATUS_OK || split || worker->task == 0)
+        log_description(worker->data, status == STATUS_OK ? LEVEL_INFO : LEVEL_ERROR);
     return status;
 }
 
@@ -114,7 +130,13 @@ static enum status declare_with(struct worker *worker, psd_model model, struct e
     blas_describe(build, sizeof build);
     char *net_text = saved_model_describe(worker->trainer.net);
     char *schema_text = schema_to_json(data_schema(worker->data));
-    const char *metadata[] = {SAVED_MODEL_NET_KEY, net_text, SAVED_MODEL_SCHEMA_KEY, schema_text,
+    char *hint = schema_hint(data_schema(worker->data));
+    const char *metadata[] = {SAVED_MODEL_NET_KEY,
+                              net_text,
+                              SAVED_MODEL_SCHEMA_KEY,
+                              schema_text,
+                              hint && *hint ? SAVED_MODEL_HINT_KEY : NULL,
+                              hint,
                               NULL};
     model.train = data_rows(worker->data, SET_TRAIN);
     model.validation = data_rows(worker->data, SET_VALIDATION);
@@ -123,11 +145,12 @@ static enum status declare_with(struct worker *worker, psd_model model, struct e
     model.data_digest = data_digest(worker->data);
     model.metadata = metadata;
     model.build = build;
-    enum status status = net_text && schema_text
+    enum status status = net_text && schema_text && hint
                              ? check(worker, psd_declare(worker->handle, &model), err)
                              : error_no_memory(err);
     free(net_text);
     free(schema_text);
+    free(hint);
     return status;
 }
 
@@ -168,6 +191,42 @@ static enum status prepare(struct worker *worker, struct error *err)
     return status == STATUS_OK ? declare(worker, err) : status;
 }
 
+static enum status enter(struct worker *worker, struct error *err)
+{
+    if (join(worker, err))
+        return err->status;
+    overstay_forbid(worker->handle, worker->report);
+    return prepare(worker, err);
+}
+
+static void leave(struct worker *worker)
+{
+    psd_close(worker->handle);
+    trainer_fini(&worker->trainer);
+    data_free(worker->data);
+    *worker = (struct worker){.report = worker->report, .config = worker->config, .task = worker->task};
+}
+
+/* Only psd knows what a job began with. If it refuses data that the first release read otherwise,
+ * that reading may be the job's. */
+static enum status enter_as_begun(struct worker *worker, struct error *err)
+{
+    enum status status = enter(worker, err);
+    bool was_declared = worker->trainer.net != NULL;
+    if (status != STATUS_REFUSED || !was_declared || !data_departs_from_first_rules(worker->data))
+        return status;
+    log_line(LEVEL_INFO,
+             "the job may have been begun by an older psd-worker; reading the data as that did");
+    leave(worker);
+    worker->first_rules = true;
+    struct error again;
+    if (enter(worker, &again) == STATUS_OK)
+        return STATUS_OK;
+    if (again.status != STATUS_REFUSED && again.status != STATUS_INVALID)
+        *err = again;
+    return err->status;
+}
+
 static psd_status answer_slots(struct worker *worker)
 {
     const psd_slot *slot;
@@ -183,11 +242,9 @@ static psd_status answer_slots(struct worker *worker)
 
 static enum status take_part(struct worker *worker, struct error *err)
 {
-    enum status status = join(worker, err);
-    if (status != STATUS_OK)
+    enum status status = enter_as_begun(worker, err);
+    if (!worker->handle)
         return status;
-    overstay_forbid(worker->handle, worker->report);
-    status = prepare(worker, err);
     if (status == STATUS_OK)
         status = check(worker, answer_slots(worker), err);
 
@@ -213,9 +270,7 @@ enum status train_run(const struct config_source *source, int task, struct repor
         const char *result = worker.handle ? psd_result(worker.handle) : NULL;
         status = report_end(report, result, status == STATUS_OK ? NULL : &err);
     }
-    psd_close(worker.handle);
-    trainer_fini(&worker.trainer);
-    data_free(worker.data);
+    leave(&worker);
     config_free(worker.config);
     return status;
 }

@@ -46,12 +46,15 @@ enum worker_loss { WORKER_LOSS_CONTINUE, WORKER_LOSS_WAIT, WORKER_LOSS_ABORT };
 enum missing { MISSING_DEFAULT, MISSING_ERROR, MISSING_DROP, MISSING_MEAN };
 enum normalize { NORMALIZE_DEFAULT, NORMALIZE_NONE, NORMALIZE_STANDARD };
 enum header_key { HEADER_AUTO, HEADER_TRUE, HEADER_FALSE };
+enum date_order { DATE_ORDER_UNKNOWN, DATE_MONTH_FIRST, DATE_DAY_FIRST };
 
 /* The file's spellings, indexed by the enums above and ended by NULL. */
 extern const char *const activation_names[];
 extern const char *const loss_names[];
 extern const char *const optimizer_names[];
 extern const char *const stop_metric_names[];
+extern const char *const header_names[];
+extern const char *const date_order_names[];
 
 /* Whether the targets are quantities, as opposed to classes. */
 static inline bool loss_is_regression(enum loss loss)
@@ -96,9 +99,10 @@ struct data_source {
 /* How tables are written. What is 0 or NULL is found from each file. */
 struct format_config {
     char *encoding;  /* A name that iconv knows. */
-    char *delimiter; /* One byte. A space stands for any run of spaces and tabs. */
+    char *delimiter; /* For config_delimiter. A space stands for any run of spaces and tabs. */
     enum header_key header;
     int64_t skip_rows;
+    enum date_order date_order;
     struct names missing_values; /* None for the usual words. */
 };
 
@@ -217,6 +221,9 @@ enum status settings_match_peer(const json_t *ours, const json_t *theirs, bool w
  * difference is STATUS_REFUSED and names the key, both values and the ways out. */
 enum status settings_match_state(const json_t *ours, const json_t *stored, bool allow_changes,
                                  struct error *err);
+
+/* The byte that a value of data.delimiter stands for, or 0 if it can be none. */
+char config_delimiter(const char *text);
 
 /* Reads HOST:PORT or [V6]:PORT, forgiving spaces round the colon. */
 enum status address_parse(const char *text, struct address *out, struct error *err);

@@ -11,8 +11,8 @@ json_t *config_describe(const struct config *config);
 /* As a cluster file that loads to the same job from any folder. Ends with a newline. */
 char *config_to_yaml(const struct config *config);
 
-/* What psd-launch needs, as KEY=VALUE lines to be read, never evaluated. No value holds a control
- * character. */
+/* What a script needs to start the job, as KEY=VALUE lines to be read, never evaluated. No value
+ * holds a control character. */
 char *config_to_shell(const struct config *config);
 
 #endif

@@ -115,7 +115,7 @@ enum status reader_names(struct reader *reader, struct entry entry, struct names
                                    entry.node->kind == NODE_NULL
                                        ? "write such a word in quotes, as in [\"null\", \"\"]"
                                        : "expected columns, such as [id, name]");
-        if (!(out->items[out->count++] = strdup(entry.node->text)))
+        if (!(out->items[out->count++] = strdup(node_whole_text(entry.node))))
             return error_no_memory(reader->err);
     }
     return STATUS_OK;

@@ -107,16 +107,20 @@ static enum status resolve_optimizer(struct reader *reader)
     return STATUS_OK;
 }
 
+char config_delimiter(const char *text)
+{
+    int word = scalar_word(text, (const char *[]){"space", "tab", "\\t", NULL});
+    if (word >= 0)
+        return word == 0 ? ' ' : '\t';
+    bool is_mark = *text && !text[1] && !isalnum((unsigned char)*text) && !strchr("\"\r\n", *text);
+    return (char)(is_mark ? *text : 0);
+}
+
 static enum status resolve_format(struct reader *reader)
 {
     struct format_config *format = &reader->config->data.format;
-    char *delimiter = format->delimiter;
-    int word =
-        delimiter ? scalar_word(delimiter, (const char *[]){"tab", "\\t", "space", NULL}) : -1;
-    if (word >= 0)
-        memcpy(delimiter, word == 2 ? " " : "\t", sizeof " ");
-    if (delimiter &&
-        (delimiter[1] || isalnum((unsigned char)*delimiter) || strchr("\"\r\n", *delimiter)))
+    const char *delimiter = format->delimiter;
+    if (delimiter && !config_delimiter(delimiter))
         return refuse(reader, "data.delimiter",
                       "data.delimiter is \"%.20s\"; expected one mark in quotes, such as \";\", or "
                       "tab, or space",

@@ -14,6 +14,8 @@ const char *const activation_names[] = {"linear", "relu", "tanh", "sigmoid", "ge
 const char *const loss_names[] = {"mse", "cross_entropy", "binary_cross_entropy",
                                   "mae", "huber",         NULL};
 const char *const stop_metric_names[] = {"loss", "accuracy", "auc", "rmse", NULL};
+const char *const header_names[] = {"auto", "true", "false", NULL};
+const char *const date_order_names[] = {"auto", "month_first", "day_first", NULL};
 const char *const optimizer_names[] = {"sgd", "adam", "adamw", "adagrad", "rmsprop", NULL};
 
 static bool trains(const struct config *config)
@@ -175,7 +177,9 @@ static const struct key data_keys[] = {
     /* These say how a file is spelt. Processes must agree on what it holds, which they compare. */
     {"encoding", KEY_TEXT, AT(data.format.encoding)},
     {"delimiter", KEY_TEXT, AT(data.format.delimiter)},
-    {"header", KEY_CHOICE, AT(data.format.header), KEY_ZERO_UNSET, WORDS("auto", "true", "false")},
+    {"header", KEY_CHOICE, AT(data.format.header), KEY_ZERO_UNSET, .words = header_names},
+    {"date_order", KEY_CHOICE, AT(data.format.date_order), KEY_ZERO_UNSET,
+     .words = date_order_names},
     {"skip_rows", KEY_INT64, AT(data.format.skip_rows), KEY_ZERO_UNSET, RANGE(0, COUNT_MAX)},
     {0},
 };

@@ -21,7 +21,7 @@ static void predict_from(const struct data *data, const char *path)
     struct error err;
     struct schema *schema;
     char *text = schema_to_json(data_schema(data));
-    if (!text || schema_from_json(text, &schema, &err))
+    if (!text || schema_from_json(text, NULL, &schema, &err))
         abort();
     free(text);
 
@@ -76,7 +76,7 @@ static void run_data_job(const char *magic, size_t magic_size, const uint8_t *by
     };
     struct data *data = NULL;
     struct error err;
-    if (!data_load(&config, 0, &data, &err) && !data_finish(data, NULL, &err)) {
+    if (!data_load(&config, (struct data_options){0}, &data, &err) && !data_finish(data, NULL, &err)) {
         gather_from(data);
         predict_from(data, path);
     }

@@ -32,8 +32,12 @@ static enum status map(struct array *array, const struct input *input, int prote
 {
     void *mapping = mmap(NULL, total_size(array), protection, flags, fd, 0);
     if (mapping == MAP_FAILED)
-        return error_set(err, STATUS_INVALID, "%s: cannot map its %zu bytes: %s", input->name,
-                         total_size(array), strerror(errno));
+        return error_set(
+            err, STATUS_INVALID, "%s: cannot map its %zu bytes: %s; %s", input->name,
+            total_size(array), strerror(errno),
+            fd < 0 ? "unzip it into a file, which need not fit in memory, or split it among the "
+                     "workers with {task}"
+                   : "raise the limit on address space, or split it among the workers with {task}");
     array->mapping = mapping;
     array->mapping_size = total_size(array);
     array->data = (unsigned char *)mapping + array->header.header_size;
@@ -113,12 +117,13 @@ void array_init(struct array *array, size_t width)
         .header = {.kind = ELEMENT_FLOAT, .element_size = sizeof(float), .width = width}};
 }
 
-/* Growing a mapping copies nothing, and its unused half costs no memory. */
+/* Growing a mapping copies nothing, and its unused end costs only address space, which may be
+ * limited. */
 float *array_append(struct array *array)
 {
     size_t used = array->header.data_size, needed = used + array->header.width * sizeof(float);
     if (needed > array->mapping_size) {
-        size_t size = MAX_OF(2 * needed, FIRST_MAPPING_BYTES);
+        size_t size = MAX_OF(needed + needed / 8, FIRST_MAPPING_BYTES);
         void *mapping = array->mapping
                             ? mremap(array->mapping, array->mapping_size, size, MREMAP_MAYMOVE)
                             : mmap(NULL, size, PROT_READ | PROT_WRITE,
@@ -131,6 +136,22 @@ float *array_append(struct array *array)
     array->header.rows++;
     array->header.data_size = needed;
     return (float *)(array->data + used);
+}
+
+void array_keep_columns(struct array *array, const size_t *columns, size_t count)
+{
+    struct array_header *header = &array->header;
+    float *values = (float *)array->data;
+    if (count == header->width)
+        return;
+    for (size_t row = 0; row < header->rows; row++)
+        for (size_t i = 0; i < count; i++)
+            values[row * count + i] = values[row * header->width + columns[i]];
+    header->width = count;
+    header->data_size = header->rows * count * sizeof(float);
+    if (header->data_size &&
+        mremap(array->mapping, array->mapping_size, header->data_size, 0) != MAP_FAILED)
+        array->mapping_size = header->data_size;
 }
 
 void array_drop_zeros(struct array *array)

@@ -31,6 +31,9 @@ void array_init(struct array *array, size_t width);
 /* Adds a row to such an array and returns it, or NULL when out of memory. Earlier rows may move. */
 float *array_append(struct array *array);
 
+/* Keeps only these of its columns, which are in rising order. */
+void array_keep_columns(struct array *array, const size_t *columns, size_t count);
+
 /* Frees the memory that zero bytes take, where that pays. Only array_read_features and
  * array_prefetch may read the array afterwards. */
 void array_drop_zeros(struct array *array);

@@ -11,7 +11,9 @@ static bool looks_like_formula(const char *text)
     if (*text == '\t' || *text == '\r')
         return true;
     text += strspn(text, " \t\r\n");
-    return *text && strchr("=+-@", *text) && !number_parse(text, strlen(text), &number);
+    if (!text[strspn(text, "=+-@/<>")]) /* Signs alone, as grades are, call and name nothing. */
+        return false;
+    return strchr("=+-@", *text) && !number_parse(text, strlen(text), &number);
 }
 
 void cell_write(FILE *file, const char *text)

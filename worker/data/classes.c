@@ -5,8 +5,10 @@
 #include <string.h>
 
 #include "common/base/text.h"
+#include "worker/data/files.h"
 #include "worker/data/part.h"
-#include "worker/data/reader.h"
+
+#define LISTED_SIZE 240
 
 enum status census_add(struct census *census, const char *label, struct sighting sighting,
                        struct error *err)
@@ -36,11 +38,16 @@ static enum status blame(const struct census *census, size_t label, struct error
 {
     const struct sighting *sighting = &census->sightings[label];
     const struct data_source *source = sighting->source;
-    char *path = part_path(source->labels ? source->labels : source->features, sighting->task);
-    if (!path)
-        return error_no_memory(err);
-    reader_blame_place(path, sighting->is_table, sighting->place, err);
-    free(path);
+    struct data_source labels = {.features = source->labels};
+    struct vocabulary paths = {0};
+    struct error unlisted; /* The files may be on another host. */
+    size_t file = (size_t)(sighting->place >> PLACE_BITS);
+    bool listed = files_list(census->config, source->labels ? &labels : source, sighting->task,
+                             &paths, &unlisted) == STATUS_OK &&
+                  file < paths.count;
+    reader_blame_place(listed ? paths.names[file] : source->features, sighting->is_table,
+                       sighting->place & ((INT64_C(1) << PLACE_BITS) - 1), err);
+    vocabulary_fini(&paths);
     return STATUS_INVALID;
 }
 
@@ -129,15 +136,46 @@ enum status classes_settle(const struct census *census, enum loss loss, size_t u
         return error_no_memory(err);
     if (check_count(census, loss, wanted, classes, err))
         return err->status;
+    return classes_check(census, classes, "the training data's", err);
+}
 
+enum status classes_check(const struct census *census, const struct vocabulary *classes,
+                          const char *whose, struct error *err)
+{
     for (size_t i = 0; i < census->labels.count; i++) {
         if (vocabulary_find(classes, census->labels.names[i]) == VOCABULARY_ABSENT) {
-            error_record(err, STATUS_INVALID,
-                         "the label \"%.60s\" is out of range: it is none of the training data's "
-                         "%zu classes",
-                         census->labels.names[i], classes->count);
+            classes_refuse(census->labels.names[i], classes, whose, err);
             return blame(census, i, err);
         }
     }
     return STATUS_OK;
+}
+
+/* A class that differs only as column names may, or NULL. */
+static const char *find_near_class(const char *label, const struct vocabulary *classes)
+{
+    const char *near = NULL;
+    char *key = word_key(word_cell(label));
+    for (size_t i = 0; key && !near && i < classes->count; i++) {
+        char *other = word_key(word_cell(classes->names[i]));
+        if (other && strcmp(key, other) == 0)
+            near = classes->names[i];
+        free(other);
+    }
+    free(key);
+    return near;
+}
+
+enum status classes_refuse(const char *label, const struct vocabulary *classes, const char *whose,
+                           struct error *err)
+{
+    char listed[LISTED_SIZE];
+    vocabulary_list(classes, listed, sizeof listed);
+    error_record(err, STATUS_INVALID,
+                 "the label \"%.60s\" is out of range: it is none of %s %zu classes, %s", label,
+                 whose, classes->count, listed);
+    const char *near = find_near_class(label, classes);
+    if (near)
+        text_append(err->text, sizeof err->text, "; if it means \"%.60s\", spell it so", near);
+    return STATUS_INVALID;
 }

@@ -19,8 +19,9 @@ struct sighting {
     int64_t training_rows; /* In all. */
 };
 
-/* The labels of every set and worker. Zeroed, it is empty. */
+/* The labels of every set and worker. It starts with nothing but `config`. */
 struct census {
+    const struct config *config;
     struct vocabulary labels;
     struct sighting *sightings;
 };
@@ -33,5 +34,14 @@ void census_fini(struct census *census);
  * fit is an error that names its file and line. */
 enum status classes_settle(const struct census *census, enum loss loss, size_t units,
                            struct vocabulary *classes, struct error *err);
+
+/* The same check against classes that are settled already. `whose` is "model.init's" or the like.
+ */
+enum status classes_check(const struct census *census, const struct vocabulary *classes,
+                          const char *whose, struct error *err);
+
+/* Records that the label is none of the classes, which it lists, and returns STATUS_INVALID. */
+enum status classes_refuse(const char *label, const struct vocabulary *classes, const char *whose,
+                           struct error *err);
 
 #endif

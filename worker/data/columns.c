@@ -1,32 +1,66 @@
 #include "worker/data/columns.h"
 
 #include <math.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "common/base/util.h"
 
-enum use { USE_NUMBER, USE_LABEL, USE_IGNORE, USE_CATEGORY };
+enum use { USE_NUMBER, USE_LABEL, USE_IGNORE, USE_WEIGHT, USE_CATEGORY };
 
-static const char *const use_keys[] = {
-    [USE_LABEL] = "data.label", [USE_IGNORE] = "data.ignore", [USE_CATEGORY] = "data.categorical"};
+static const char *const use_keys[] = {[USE_LABEL] = "data.label",
+                                       [USE_IGNORE] = "data.ignore",
+                                       [USE_WEIGHT] = "data.weight",
+                                       [USE_CATEGORY] = "data.categorical"};
+
+static void forget_gap_words(struct names *words)
+{
+    for (size_t i = 0; i < words->count; i++)
+        free(words->items[i]);
+    free(words->items);
+    *words = (struct names){0};
+}
 
 void columns_free(struct schema_columns *columns)
 {
     if (!columns)
         return;
-    for (size_t i = 0; columns->features && i < columns->count; i++) {
-        free(columns->features[i].name);
-        vocabulary_fini(&columns->features[i].categories);
-    }
+    for (size_t i = 0; columns->features && i < columns->count; i++)
+        column_fini(&columns->features[i]);
     free(columns->features);
-    free(columns->label.name);
+    column_fini(&columns->label);
+    free(columns->format.encoding);
+    free(columns->format.delimiter);
+    forget_gap_words(&columns->format.missing_values);
     free(columns->means);
     free(columns->deviations);
     vocabulary_fini(&columns->classes);
     free(columns->target_means);
     free(columns);
+}
+
+static bool replace(char **text, const char *by)
+{
+    if (!by)
+        return true;
+    free(*text);
+    return (*text = strdup(by));
+}
+
+bool columns_remember_format(struct schema_columns *columns, const struct format_config *format)
+{
+    struct names *words = &columns->format.missing_values;
+    size_t count = format->missing_values.count;
+    if (count) {
+        forget_gap_words(words);
+        if (!(words->items = calloc(count, sizeof *words->items)))
+            return false;
+        for (; words->count < count; words->count++)
+            if (!replace(&words->items[words->count], format->missing_values.items[words->count]))
+                return false;
+    }
+    return replace(&columns->format.encoding, format->encoding) &&
+           replace(&columns->format.delimiter, format->delimiter);
 }
 
 /* Calling the label categorical is harmless: the loss decides what it is. */
@@ -39,11 +73,11 @@ static enum status assign(const struct table *table, char *const *names, size_t 
             error_prefix(err, "%s", use_keys[use]);
             return err->status;
         }
-        if (uses[column] == USE_LABEL && use == USE_IGNORE)
+        if (uses[column] == USE_LABEL && use != USE_CATEGORY)
             return error_set(err, STATUS_INVALID,
-                             "data.ignore names \"%s\", which is the label of %s; set data.label "
+                             "%s names \"%s\", which is the label of %s; set data.label "
                              "to the column to predict",
-                             names[i], table->name);
+                             use_keys[use], names[i], table->name);
         if (uses[column] == USE_NUMBER)
             uses[column] = use;
     }
@@ -56,7 +90,7 @@ static enum status assign_all(const struct table *table, const struct data_confi
     if (!config->label)
         uses[table->dialect.width - 1] = USE_LABEL;
     if (assign(table, &config->label, config->label != NULL, USE_LABEL, uses, err) ||
-        assign(table, &config->weight, config->weight != NULL, USE_IGNORE, uses, err) ||
+        assign(table, &config->weight, config->weight != NULL, USE_WEIGHT, uses, err) ||
         assign(table, config->ignore.items, config->ignore.count, USE_IGNORE, uses, err) ||
         assign(table, config->categorical.items, config->categorical.count, USE_CATEGORY, uses,
                err))
@@ -71,12 +105,12 @@ static enum status adopt(struct schema_columns *columns, const struct table *tab
                          const enum use *uses, struct error *err)
 {
     for (size_t position = 0; position < columns->file_width; position++) {
-        if (uses[position] == USE_IGNORE)
+        if (uses[position] == USE_IGNORE || uses[position] == USE_WEIGHT)
             continue;
         struct column *column =
             uses[position] == USE_LABEL ? &columns->label : &columns->features[columns->count++];
         column->position = position;
-        column->categorical = uses[position] == USE_CATEGORY;
+        column->kind = uses[position] == USE_CATEGORY ? KIND_CATEGORY : KIND_NUMBER;
         if (!table->names)
             continue;
         size_t found; /* Other files will be matched by name, so it must be the only one. */
@@ -98,10 +132,10 @@ enum status columns_from_table(struct schema_columns *columns, const struct tabl
     if (width < 2)
         return error_set(err, STATUS_INVALID,
                          "%s has one column; expected features and a label, separated by commas, "
-                         "semicolons, tabs or bars",
+                         "semicolons, tabs, bars or spaces, or by what data.delimiter names",
                          table->name);
     columns->file_width = width;
-    columns->missing = config->missing ? config->missing : MISSING_ERROR;
+    columns->missing = config->missing;
     columns->standardise = config->normalize != NORMALIZE_NONE;
     columns->features = calloc(width, sizeof *columns->features);
     enum use *uses = calloc(width, sizeof *uses);
@@ -161,30 +195,47 @@ enum status columns_locate(const struct table *table, const struct data_config *
     return status;
 }
 
+enum status columns_admit_array(const struct schema_columns *columns, const struct array *array,
+                                const char *name, struct error *err)
+{
+    if (columns_count_kind(columns, KIND_NUMBER) != columns->count)
+        return error_set(
+            err, STATUS_INVALID,
+            "%s is an array, but the model has categorical columns or dates; give a table", name);
+    if (array->header.width != columns->count)
+        return error_set(err, STATUS_INVALID, "%s has %zu values a row, but the model takes %zu",
+                         name, array->header.width, columns->count);
+    if (array_holds_bytes(array) && !columns->bytes)
+        return error_set(err, STATUS_INVALID,
+                         "%s holds bytes, which are divided by 255, but the training data did not; "
+                         "save it as float32 on the training data's scale",
+                         name);
+    return STATUS_OK;
+}
+
+static bool fills_gaps(const struct schema_columns *columns)
+{
+    return columns->missing == MISSING_MEAN || columns->missing == MISSING_DEFAULT;
+}
+
 bool columns_need_statistics(const struct schema_columns *columns)
 {
-    return columns->standardise || columns->missing == MISSING_MEAN;
+    return columns->standardise || fills_gaps(columns);
 }
 
-bool columns_is_categorical(const struct schema_columns *columns, size_t feature)
+size_t columns_count_kind(const struct schema_columns *columns, enum column_kind kind)
 {
-    return columns->features && columns->features[feature].categorical;
-}
-
-bool columns_any_categorical(const struct schema_columns *columns)
-{
+    size_t count = !columns->features && kind == KIND_NUMBER ? columns->count : 0;
     for (size_t i = 0; columns->features && i < columns->count; i++)
-        if (columns->features[i].categorical)
-            return true;
-    return false;
+        count += columns->features[i].kind == kind;
+    return count;
 }
 
 size_t columns_input_width(const struct schema_columns *columns)
 {
-    size_t width = columns->count;
+    size_t width = columns->features ? 0 : columns->count;
     for (size_t i = 0; columns->features && i < columns->count; i++)
-        if (columns->features[i].categorical)
-            width += columns->features[i].categories.count - 1;
+        width += column_input_count(&columns->features[i]);
     return width;
 }
 
@@ -202,7 +253,7 @@ static void encode_numbers(const struct schema_columns *columns, size_t first, s
 {
     if (columns->standardise)
         standardise(values, columns->means + first, columns->deviations + first, count, inputs);
-    else if (columns->missing == MISSING_MEAN)
+    else if (fills_gaps(columns))
         for (size_t i = 0; i < count; i++)
             inputs[i] = isnan(values[i]) ? (float)columns->means[first + i] : values[i];
     else if (inputs != values)
@@ -214,24 +265,13 @@ void columns_encode(const struct schema_columns *columns, const float *values, f
     size_t first = 0; /* Of the numbers that are still to be encoded. */
     for (size_t i = 0; inputs != values && columns->features && i < columns->count; i++) {
         const struct column *feature = &columns->features[i];
-        if (!feature->categorical)
+        if (feature->kind == KIND_NUMBER)
             continue;
         encode_numbers(columns, first, i - first, values + first, inputs);
         inputs += i - first;
-        memset(inputs, 0, feature->categories.count * sizeof *inputs);
-        if (!isnan(values[i]))
-            inputs[(size_t)values[i]] = 1;
-        inputs += feature->categories.count;
+        column_encode(feature, values[i], inputs);
+        inputs += column_input_count(feature);
         first = i + 1;
     }
     encode_numbers(columns, first, columns->count - first, values + first, inputs);
-}
-
-const char *column_title(const struct column *column, char title[COLUMN_TITLE_SIZE])
-{
-    if (column->name)
-        snprintf(title, COLUMN_TITLE_SIZE, "\"%.60s\"", column->name);
-    else
-        snprintf(title, COLUMN_TITLE_SIZE, "%zu", column->position);
-    return title;
 }

@@ -1,7 +1,4 @@
-/* How a file's columns become a net's inputs.
- *
- * A row is first read as one *value* for each feature: a number, or a category's number, with NaN
- * for a gap. That is how it is stored. columns_encode turns values into inputs. */
+/* A model's columns, and how a row of their values (see kinds.h) becomes the net's inputs. */
 #ifndef PSD_DATA_COLUMNS_H
 #define PSD_DATA_COLUMNS_H
 
@@ -11,16 +8,7 @@
 #include "common/base/error.h"
 #include "common/config/config.h"
 #include "worker/data/array.h"
-#include "worker/data/table.h"
-#include "worker/data/vocabulary.h"
-
-/* One column of the training table. */
-struct column {
-    char *name; /* NULL without a header. */
-    size_t position;
-    bool categorical;
-    struct vocabulary categories;
-};
+#include "worker/data/kinds.h"
 
 struct schema_columns {
     size_t count;            /* Of features. */
@@ -29,15 +17,17 @@ struct schema_columns {
     size_t file_width; /* With the label and the ignored columns. */
     bool bytes;        /* The training features were bytes. */
     bool standardise;
-    enum missing missing;
-    double *means, *deviations; /* By feature. NULL unless columns_need_statistics. */
+    enum missing missing;        /* MISSING_DEFAULT fills gaps; see schema_hint. */
+    struct format_config format; /* Only the encoding, the delimiter and the words for a gap. */
+    double *means, *deviations;  /* By feature. NULL unless columns_need_statistics. */
     struct vocabulary classes;
     double *target_means;
 };
 
 void columns_free(struct schema_columns *columns);
 
-/* Give a zeroed `columns` the training file's columns, in the roles that `config` names. */
+/* Give empty `columns` the training file's columns, in the roles that `config` names. A feature
+ * that it does not call categorical counts as a number until its kind is settled. */
 enum status columns_from_table(struct schema_columns *columns, const struct table *table,
                                const struct data_config *config, struct error *err);
 enum status columns_from_array(struct schema_columns *columns, const struct array *array,
@@ -52,16 +42,18 @@ enum status columns_locate(const struct table *table, const struct data_config *
                            size_t count, size_t *positions, size_t *label_position,
                            struct error *err);
 
+/* Whether an array can stand for a table with these columns. */
+enum status columns_admit_array(const struct schema_columns *columns, const struct array *array,
+                                const char *name, struct error *err);
+
+/* Copies what a model remembers of a format, where `format` sets it. False when out of memory. */
+bool columns_remember_format(struct schema_columns *columns, const struct format_config *format);
+
 bool columns_need_statistics(const struct schema_columns *columns);
-bool columns_is_categorical(const struct schema_columns *columns, size_t feature);
-bool columns_any_categorical(const struct schema_columns *columns);
+size_t columns_count_kind(const struct schema_columns *columns, enum column_kind kind);
 size_t columns_input_width(const struct schema_columns *columns);
 
-/* `values` and `inputs` may be the same unless a feature is categorical. */
+/* `values` and `inputs` may be the same if all the features are numbers. */
 void columns_encode(const struct schema_columns *columns, const float *values, float *inputs);
-
-/* A column for a message: its name in quotes, or its position. */
-#define COLUMN_TITLE_SIZE 64
-const char *column_title(const struct column *column, char title[COLUMN_TITLE_SIZE]);
 
 #endif

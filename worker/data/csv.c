@@ -113,8 +113,34 @@ static enum csv_result split_quoted(const char *text, const char *end, bool fina
     return CSV_TOO_WIDE;
 }
 
-enum csv_result csv_split(const char *text, size_t size, bool final, char delimiter,
-                          struct record *record)
+static enum csv_result split_aligned(const char *text, const char *end, bool final,
+                                     struct record *record)
+{
+    char *to = record->unquoted;
+    const char *at = text + (end - text > 2 && memcmp(text, "# ", 2) == 0); /* numpy's header */
+    while ((at = skip_spaces(at, end, 0)) < end && *at != '\n') {
+        const char *start = at;
+        if (record->count == DATA_COLUMNS_MAX)
+            return CSV_TOO_WIDE;
+        if (*at == '"') {
+            start = to;
+            if (!(at = unquote(at + 1, end, &to, &record->lines)))
+                return final ? CSV_OPEN_QUOTE : CSV_NEEDS_MORE;
+            if (at < end && !is_space(*at))
+                return CSV_TEXT_AFTER_QUOTE;
+            record->cells[record->count++] = trimmed(start, to);
+        } else {
+            while (at < end && !is_space(*at))
+                at++;
+            record->cells[record->count++] = (struct cell){start, (size_t)(at - start)};
+        }
+    }
+    record->size = (size_t)(at - text) + (at < end);
+    return at < end || final ? CSV_OK : CSV_NEEDS_MORE;
+}
+
+static enum csv_result split(const char *text, size_t size, bool final, char delimiter, bool quotes,
+                             struct record *record)
 {
     bool beyond_limit = size > DATA_LINE_MAX;
     if (beyond_limit) {
@@ -130,7 +156,9 @@ enum csv_result csv_split(const char *text, size_t size, bool final, char delimi
     enum csv_result result;
     if (!line_end && !final)
         result = CSV_NEEDS_MORE;
-    else if (memchr(text, '"', length))
+    else if (delimiter == ' ')
+        result = split_aligned(text, text + size, final, record);
+    else if (quotes && memchr(text, '"', length))
         result = split_quoted(text, text + size, final, delimiter, record);
     else
         result = split_plain(text, length, delimiter, record);
@@ -141,14 +169,32 @@ enum csv_result csv_split(const char *text, size_t size, bool final, char delimi
     return result == CSV_NEEDS_MORE && beyond_limit ? CSV_TOO_LONG : result;
 }
 
+enum csv_result csv_split(const char *text, size_t size, bool final, char delimiter,
+                          struct record *record)
+{
+    return split(text, size, final, delimiter, true, record);
+}
+
+enum csv_result csv_split_line(const char *text, size_t size, bool final, char delimiter,
+                               struct record *record)
+{
+    return split(text, size, final, delimiter, false, record);
+}
+
+const char *const usual_gaps[] = {"",    "NA",  "N/A",  "n/a",  "#N/A", "<NA>",
+                                  "NaN", "nan", "NULL", "null", "?",    NULL};
+
+bool cell_equals(struct cell cell, const char *text)
+{
+    return cell.size ? *cell.text == *text && strlen(text) == cell.size &&
+                           memcmp(text, cell.text, cell.size) == 0
+                     : !*text;
+}
+
 bool cell_is_gap(struct cell cell)
 {
-    static const char gaps[][5] = {"",    "NA",  "N/A",  "n/a",  "#N/A", "<NA>",
-                                   "NaN", "nan", "NULL", "null", "?"};
-    if (cell.size >= sizeof gaps[0])
-        return false;
-    for (size_t i = 0; i < COUNT_OF(gaps); i++)
-        if (strlen(gaps[i]) == cell.size && memcmp(gaps[i], cell.text, cell.size) == 0)
+    for (size_t i = 0; cell.size <= strlen("NULL") && usual_gaps[i]; i++)
+        if (cell_equals(cell, usual_gaps[i]))
             return true;
     return false;
 }

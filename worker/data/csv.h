@@ -41,11 +41,20 @@ bool record_init(struct record *record);
 void record_fini(struct record *record);
 
 /* Reads the row that `text` begins with. `final` says that no more text will come. A quote is
- * special only where a cell begins. */
+ * special only where a cell begins. The delimiter ' ' stands for any run of spaces and tabs. */
 enum csv_result csv_split(const char *text, size_t size, bool final, char delimiter,
                           struct record *record);
 
-/* Whether the cell is empty or is one of the usual spellings of a missing value. */
+/* Reads one line, in which quotes are ordinary text. */
+enum csv_result csv_split_line(const char *text, size_t size, bool final, char delimiter,
+                               struct record *record);
+
+bool cell_equals(struct cell cell, const char *text);
+
+/* The usual spellings of a missing value, "" among them. Ends with NULL. */
+extern const char *const usual_gaps[];
+
+/* Whether the cell is one of those. */
 bool cell_is_gap(struct cell cell);
 
 #endif

@@ -3,15 +3,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "worker/data/layout.h"
 #include "worker/data/loaded.h"
 
 #define PREFETCH_ROWS 4
-
-bool data_set_is_split(const struct data *data, enum data_set set)
-{
-    bool carved = set == SET_VALIDATION && data->config->data.validation_split > 0;
-    return data->sources[carved ? SET_TRAIN : set]->per_task;
-}
 
 bool data_is_split(const struct data *data)
 {
@@ -29,25 +24,55 @@ static bool has_table(const struct data *data)
     return false;
 }
 
-static enum status load_sets(struct data *data, int task, struct error *err)
+static struct kind_rules rules_of(const struct data *data)
+{
+    const struct data_config *config = &data->config->data;
+    /* An array has every column, and its numbers as they are. */
+    bool is_free = !data->options.first_rules && !config->validation.labels && !config->test.labels;
+    return (struct kind_rules){.date_order = config->format.date_order,
+                               .drops_row_numbers = is_free,
+                               .centres = is_free && config->normalize != NORMALIZE_NONE};
+}
+
+static enum status load_part(struct data *data, enum data_set set, struct error *err)
+{
+    const struct survey *training = &data->parts[SET_TRAIN].survey;
+    const struct schema *base = data->options.base;
+    bool follows = set != SET_TRAIN && !data_set_is_split(data, SET_TRAIN) && !base;
+    struct part_options options = {.config = data->config,
+                                   .source = data->sources[set],
+                                   .task = data->options.task,
+                                   .first_rules = data->options.first_rules,
+                                   .base = base ? base->columns : NULL,
+                                   .settled_by = follows ? training : NULL,
+                                   .rules = rules_of(data)};
+    return part_load(&data->parts[set], &options, data->schema->columns, err);
+}
+
+static enum status load_sets(struct data *data, struct error *err)
 {
     const struct config *config = data->config;
     struct schema *schema = data->schema;
+    const struct schema *base = data->options.base;
+    int task = data->options.task;
+    if ((base && !columns_remember_format(schema->columns, &base->columns->format)) ||
+        !columns_remember_format(schema->columns, &config->data.format))
+        return error_no_memory(err);
     for (int set = 0; set < SET_COUNT; set++) {
         struct part *part = &data->parts[set];
         if (!data->sources[set]->features)
             continue;
-        if (part_load(part, data->sources[set], task, config, schema->columns, err) ||
-            selection_init(&data->selections[set], part, err))
+        if (load_part(data, set, err) || selection_init(&data->selections[set], part, err))
             return err->status;
         array_drop_zeros(&part->features); /* Before the next set adds to the peak. */
         size_t width = part->targets.header.width;
         if (set == SET_TRAIN)
             schema->target_width = width;
         if (width != schema->target_width)
-            return error_set(
-                err, STATUS_INVALID, "%s has %zu labels a row, but the training data has %zu",
-                part->labels_path ? part->labels_path : part->path, width, schema->target_width);
+            return error_set(err, STATUS_INVALID,
+                             "%s has %zu labels a row, but the training data has %zu",
+                             part->labels_path ? part->labels_path : part_name(part), width,
+                             schema->target_width);
     }
     if (columns_are_named(&config->data) && !has_table(data))
         return error_set(err, STATUS_INVALID,
@@ -58,23 +83,33 @@ static enum status load_sets(struct data *data, int task, struct error *err)
                         config->train.seed, data_set_is_split(data, SET_TRAIN) ? task : 0,
                         &data->selections[SET_VALIDATION], err))
         return err->status;
-    return summary_write(data, err);
+    if (summary_write(data, err))
+        return err->status;
+    if (data_is_split(data) && strlen(data->summary) > DATA_SUMMARY_MAX)
+        return error_set(err, STATUS_INVALID,
+                         "%s: its columns and categories take more than the %d bytes that workers "
+                         "can exchange; list some under data.ignore",
+                         part_name(&data->parts[SET_TRAIN]), DATA_SUMMARY_MAX);
+    return STATUS_OK;
 }
 
-enum status data_load(const struct config *config, int task, struct data **out, struct error *err)
+enum status data_load(const struct config *config, struct data_options options, struct data **out,
+                      struct error *err)
 {
     struct data *data = calloc(1, sizeof *data);
     if (!data || !(data->schema = calloc(1, sizeof *data->schema)) ||
         !(data->schema->columns = calloc(1, sizeof *data->schema->columns))) {
         data_free(data);
+        schema_free(options.base);
         return error_no_memory(err);
     }
     data->config = config;
+    data->options = options;
     data->sources[SET_TRAIN] = &config->data.train;
     data->sources[SET_VALIDATION] = &config->data.validation;
     data->sources[SET_TEST] = &config->data.test;
     data->schema->loss = config->model.loss;
-    enum status status = load_sets(data, task, err);
+    enum status status = load_sets(data, err);
     if (status == STATUS_OK)
         *out = data;
     else
@@ -94,7 +129,9 @@ void data_free(struct data *data)
     free(data->class_weights);
     free(data->summary);
     schema_free(data->schema);
+    schema_free(data->options.base);
     json_decref(data->description);
+    json_decref(data->findings);
     free(data);
 }
 
@@ -107,10 +144,26 @@ enum status data_finish(struct data *data, const psd_bytes *offers, struct error
 {
     psd_bytes own = data_summary(data);
     bool split = data_is_split(data);
-    if (summary_merge(data, split ? offers : &own, split ? data->config->cluster.workers : 1, err))
-        return err->status;
-    data->any_categorical = columns_any_categorical(data->schema->columns);
+    struct merged merged;
+    enum status status = summary_merge(data, split ? offers : &own,
+                                       split ? data->config->cluster.workers : 1, &merged, err);
+    if (status == STATUS_OK)
+        status = settle_data(data, &merged, err);
+    merged_fini(&merged);
+    if (status != STATUS_OK)
+        return status;
+    const struct schema_columns *columns = data->schema->columns;
+    data->all_numbers = columns_count_kind(columns, KIND_NUMBER) == columns->count;
     return describe_data(data, err);
+}
+
+bool data_departs_from_first_rules(const struct data *data)
+{
+    bool departs =
+        data->options.base || data->has_row_numbers || layout_version(data->schema->columns) > 1;
+    for (int set = 0; set < SET_COUNT; set++)
+        departs |= data->parts[set].departs;
+    return departs;
 }
 
 psd_rows data_rows(const struct data *data, enum data_set set)
@@ -148,7 +201,7 @@ void data_gather(const struct data *data, enum data_set set, const int64_t *rows
             array_prefetch(features, selection_row(selection, (size_t)rows[i + PREFETCH_ROWS]));
         size_t row = selection_row(selection, (size_t)rows[i]);
         const float *values = inputs;
-        if (data->any_categorical) /* Then it is a table, which is held as floats. */
+        if (!data->all_numbers) /* Then it is a table, which is held as floats. */
             values = (const float *)features->data + row * features->header.width;
         else
             array_read_features(features, row, inputs);

@@ -1,5 +1,6 @@
 /* Says what was understood, so that a user can see a wrong guess before training on it. */
 #include <inttypes.h>
+#include <stdio.h>
 
 #include "common/base/text.h"
 #include "common/base/util.h"
@@ -7,6 +8,8 @@
 
 #define LINE_SIZE 1024
 #define LISTED_CLASSES_MAX 10
+#define LISTED_COLUMNS_MAX 12
+#define COUNTER_ROWS_MIN 20
 
 struct page {
     json_t *lines;
@@ -31,23 +34,32 @@ static void describe_dialect(struct page *page, const struct part *part)
 {
     char delimiter = part->dialect.delimiter;
     say_count(page, " of ", part->dialect.width, "column");
-    say(page, ", %s-separated",
-        delimiter == ','   ? "comma"
-        : delimiter == ';' ? "semicolon"
-        : delimiter == '|' ? "bar"
-                           : "tab");
+    const char *name = delimiter == ','    ? "comma"
+                       : delimiter == ';'  ? "semicolon"
+                       : delimiter == '|'  ? "bar"
+                       : delimiter == '\t' ? "tab"
+                       : delimiter == ' '  ? "space"
+                                           : NULL;
+    if (name)
+        say(page, ", %s-separated", name);
+    else
+        say(page, ", separated by %c", delimiter);
     if (part->decimal_comma)
         say(page, ", decimal commas");
     if (part->dialect.header == HEADER_PRESENT)
         say(page, ", header on line %" PRId64, part->dialect.line);
     else
         say(page, ", no header");
+    if (part->dialect.short_header)
+        say(page, ", one name short, so the first column holds row names and is ignored");
 }
 
 static void describe_part(struct page *page, const struct part *part, const char *set)
 {
-    say(page, "%s: %.400s: ", set, part->path);
-    say_count(page, "", part->features.header.rows, "row");
+    say(page, "%s: %.400s", set, part_name(part));
+    if (part->paths.count > 1)
+        say_count(page, " and ", part->paths.count - 1, "more file");
+    say_count(page, ": ", part->features.header.rows, "row");
     if (part->is_table)
         describe_dialect(page, part);
     else
@@ -56,30 +68,125 @@ static void describe_part(struct page *page, const struct part *part, const char
     if (part->left_out_count)
         say(page, "; %zu left out for gaps", part->left_out_count);
     if (part->unknown_categories)
-        say_count(page, "; a category unknown to training, read as all zeros, in ",
+        say_count(page,
+                  part->options.base
+                      ? "; a new category, unknown to model.init and read as all zeros, in "
+                      : "; a category unknown to training, read as all zeros, in ",
                   (size_t)part->unknown_categories, "cell");
     if (part->ends_abruptly)
         say(page, "; the last row has no line end, so check that it is whole");
     end_line(page);
 }
 
-static void describe_inputs(struct page *page, const struct schema *schema)
+static void describe_inputs(struct page *page, const struct data *data)
 {
-    const struct schema_columns *columns = schema->columns;
-    size_t categorical = 0, ignored = columns->file_width - columns->count - 1;
-    for (size_t i = 0; i < columns->count; i++)
-        categorical += columns_is_categorical(columns, i);
-    say_count(page, "", schema->input_width, "input");
-    say_count(page, " from ", columns->count - categorical, "number");
+    const struct schema_columns *columns = data->schema->columns;
+    size_t categorical = columns_count_kind(columns, KIND_CATEGORY),
+           dates = columns_count_kind(columns, KIND_DATE);
+    size_t ignored = columns->file_width - columns->count - 1;
+    say_count(page, "", data->schema->input_width, "input");
+    say_count(page, " from ", columns->count - categorical - dates, "number");
     say(page, "%s%s", columns->bytes ? ", divided by 255" : "",
         columns->standardise ? ", standardised" : "");
     if (categorical)
         say_count(page, ", and ", categorical, "categorical column");
+    if (dates)
+        say_count(page, ", and ", dates, "date");
     if (ignored) {
         say_count(page, "; ", ignored, "column");
         say(page, " ignored");
     }
+    if (data->options.base)
+        say(page, "; the columns, categories and scaling are those of model.init");
     end_line(page);
+}
+
+/* A line that names the columns of which something is true. */
+struct listing {
+    struct page *page;
+    const char *heading;
+    size_t count;
+};
+
+static void list_column(struct listing *listing, const struct column *column, const char *remark)
+{
+    char title[COLUMN_TITLE_SIZE];
+    if (listing->count++ < LISTED_COLUMNS_MAX)
+        say(listing->page, "%s%s (%s)", listing->count == 1 ? listing->heading : ", ",
+            column_title(column, title), remark);
+}
+
+static void end_listing(struct listing *listing)
+{
+    if (listing->count > LISTED_COLUMNS_MAX)
+        say(listing->page, " and %zu more", listing->count - LISTED_COLUMNS_MAX);
+    if (listing->count)
+        end_line(listing->page);
+}
+
+static void describe_kinds(struct page *page, const struct schema_columns *columns)
+{
+    static const char *const orders[] = {"", ", month first", ", day first"};
+
+    char remark[96];
+    struct listing categories = {.page = page, .heading = "categories: "},
+                   dates = {.page = page, .heading = "dates: "};
+    for (size_t i = 0; columns->features && i < columns->count; i++) {
+        snprintf(remark, sizeof remark, "%zu", columns->features[i].categories.count);
+        if (columns->features[i].kind == KIND_CATEGORY)
+            list_column(&categories, &columns->features[i], remark);
+    }
+    end_listing(&categories);
+    for (size_t i = 0; columns->features && i < columns->count; i++) {
+        const struct column *column = &columns->features[i];
+        snprintf(remark, sizeof remark, "%s%s%s%s",
+                 column->calendar ? "trend, time of year and of week" : "",
+                 column->calendar && column->clock ? ", " : "", column->clock ? "time of day" : "",
+                 orders[column->date_order]);
+        if (column->kind == KIND_DATE)
+            list_column(&dates, column, remark);
+    }
+    end_listing(&dates);
+}
+
+enum status describe_findings(struct data *data, const struct merged *merged,
+                              const enum finding *findings, struct error *err)
+{
+    static const char *const reasons[] = {[FOUND_EMPTY] = "empty",
+                                          [FOUND_ROW_NUMBERS] = "row numbers",
+                                          [FOUND_DISTINCT] = "text that is mostly distinct"};
+
+    const struct schema_columns *columns = data->schema->columns;
+    const struct survey *survey = &data->parts[SET_TRAIN].survey;
+    struct page page = {.lines = data->findings = json_array()};
+    struct listing left_out = {.page = &page, .heading = "left out: "},
+                   filled = {.page = &page,
+                             .heading = data_set_is_split(data, SET_TRAIN) ? "gaps filled here: "
+                                                                           : "gaps filled: "};
+    for (size_t i = 0; i < merged->count; i++)
+        if (findings[i] != FOUND_USABLE)
+            list_column(&left_out, &columns->features[i], reasons[findings[i]]);
+    end_listing(&left_out);
+    for (size_t i = 0; i < merged->count; i++) {
+        char count[24];
+        snprintf(count, sizeof count, "%" PRId64, survey->features[i].gaps);
+        if (findings[i] == FOUND_USABLE && survey->features[i].gaps)
+            list_column(&filled, &columns->features[i], count);
+    }
+    end_listing(&filled);
+
+    const int64_t *first = merged->tallies[0].counts;
+    char title[COLUMN_TITLE_SIZE];
+    if (findings[0] == FOUND_USABLE && merged->count > 1 &&
+        first[TALLY_STEPS] >= COUNTER_ROWS_MIN &&
+        10 * first[TALLY_STEPS] >= 9 * first[TALLY_NUMBERS]) {
+        say(&page,
+            "column %s counts up row by row; if it only numbers the rows, list it under "
+            "data.ignore",
+            column_title(&columns->features[0], title));
+        end_line(&page);
+    }
+    return page.failed ? error_no_memory(err) : STATUS_OK;
 }
 
 static void describe_label(struct page *page, const struct schema *schema)
@@ -132,34 +239,17 @@ static void describe_batches(struct page *page, const struct data *data)
     end_line(page);
 }
 
-static void describe_twins(struct page *page, const struct column *column,
-                           const struct vocabulary *names)
-{
-    const char *twins[2];
-    char title[COLUMN_TITLE_SIZE];
-    if (!vocabulary_find_twins(names, twins))
-        return;
-    say(page,
-        "warning: column %s has both \"%.60s\" and \"%.60s\", which count as different; if they "
-        "are the same, spell them alike",
-        column_title(column, title), twins[0], twins[1]);
-    end_line(page);
-}
-
 enum status describe_data(struct data *data, struct error *err)
 {
-    const struct schema_columns *columns = data->schema->columns;
-    struct page page = {.lines = json_array()};
+    struct page page = {.lines = data->description = json_array()};
     for (int set = 0; set < SET_COUNT; set++)
-        if (data->parts[set].path)
+        if (data->sources[set]->features)
             describe_part(&page, &data->parts[set], data_set_names[set]);
-    describe_inputs(&page, data->schema);
+    describe_inputs(&page, data);
+    describe_kinds(&page, data->schema->columns);
+    page.failed |= data->findings && json_array_extend(page.lines, data->findings);
     describe_label(&page, data->schema);
     describe_rows(&page, data);
     describe_batches(&page, data);
-    describe_twins(&page, &columns->label, &columns->classes);
-    for (size_t i = 0; columns->features && i < columns->count; i++)
-        describe_twins(&page, &columns->features[i], &columns->features[i].categories);
-    data->description = page.lines;
-    return page.failed ? error_no_memory(err) : STATUS_OK;
+    return page.failed ? error_no_memory(err) : doubts_add(data, err);
 }

@@ -3,8 +3,10 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <libdeflate.h>
+#include <poll.h>
 #include <pthread.h>
 #include <stdatomic.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -13,74 +15,184 @@
 
 #include "common/base/util.h"
 
-#define READ_BYTES_MAX (1u << 30) /* gzread counts in int. */
+#define BUFFER_BYTES (32 << 10)
+#define READ_BYTES_MAX (1u << 30) /* zlib counts in unsigned int. */
+#define GZIP_MAGIC "\x1f\x8b"
+#define GZIP_WINDOW_BITS (16 + MAX_WBITS)
 #define SWEEP_BYTES_MIN (2 << 20)
 #define SWEEP_PERIOD_NS 2000000
 
-static enum status read_file(struct input *input, unsigned char *to, size_t size, size_t *got,
-                             struct error *err)
+static enum status read_descriptor(const struct input *input, void *to, size_t size, size_t *got,
+                                   struct error *err)
 {
-    for (*got = 0; *got < size;) {
-        int count = gzread(input->file, to + *got, MIN_OF(size - *got, READ_BYTES_MAX));
-        int code;
-        gzerror(input->file, &code);
-        if (code == Z_ERRNO)
+    ssize_t count;
+    while ((count = read(input->fd, to, size)) < 0) {
+        if (errno == EAGAIN)
+            input_stalls(input, -1);
+        else if (errno != EINTR)
             return error_set(err, STATUS_INVALID, "cannot read %s: %s", input->name,
                              strerror(errno));
-        if (code == Z_MEM_ERROR)
-            return error_no_memory(err);
-        if (code != Z_OK)
-            return error_set(err, STATUS_INVALID, "%s: the gzip data is %s; copy the file again",
-                             input->name, code == Z_BUF_ERROR ? "truncated" : "damaged");
-        if (count <= 0)
-            break;
-        *got += (size_t)count;
     }
+    *got = (size_t)count;
     return STATUS_OK;
 }
 
-enum status input_init(struct input *input, const char *path, struct error *err)
+/* Adds to what is left in the buffer, which is nothing except at the start. */
+static enum status refill(struct input *input, size_t *got, struct error *err)
+{
+    z_stream *zip = &input->zip;
+    if (read_descriptor(input, input->buffer + zip->avail_in, BUFFER_BYTES - zip->avail_in, got,
+                        err))
+        return err->status;
+    zip->next_in = input->buffer;
+    zip->avail_in += (unsigned)*got;
+    return STATUS_OK;
+}
+
+/* Zeros may pad a member. Anything else but another member would be rows that are lost. */
+static enum status find_member(struct input *input, struct error *err)
+{
+    z_stream *zip = &input->zip;
+    for (; zip->avail_in && !*zip->next_in; zip->avail_in--)
+        zip->next_in++;
+    if (zip->avail_in && *zip->next_in != (unsigned char)GZIP_MAGIC[0])
+        return error_set(err, STATUS_INVALID,
+                         "%s: the gzip data is followed by bytes that are not gzipped; was "
+                         "something appended to the file?",
+                         input->name);
+    input->in_member = zip->avail_in && inflateReset(zip) == Z_OK;
+    return STATUS_OK;
+}
+
+static enum status inflate_some(struct input *input, unsigned char *to, size_t size, size_t *got,
+                                struct error *err)
+{
+    z_stream *zip = &input->zip;
+    zip->next_out = to;
+    zip->avail_out = (unsigned)size;
+    for (size_t more = 1; more;) {
+        if (!input->in_member && find_member(input, err))
+            return err->status;
+        int code = input->in_member ? inflate(zip, Z_NO_FLUSH) : Z_OK;
+        if (code == Z_MEM_ERROR)
+            return error_no_memory(err);
+        if (code != Z_OK && code != Z_STREAM_END && code != Z_BUF_ERROR)
+            return error_set(err, STATUS_INVALID,
+                             "%s: the gzip data is damaged; copy the file again", input->name);
+        input->in_member &= code != Z_STREAM_END;
+        if ((*got = size - zip->avail_out))
+            return STATUS_OK;
+        if (!zip->avail_in && refill(input, &more, err))
+            return err->status;
+    }
+    if (input->in_member)
+        return error_set(err, STATUS_INVALID, "%s: the gzip data is truncated; copy the file again",
+                         input->name);
+    return STATUS_OK;
+}
+
+/* *got is 0 only at the end. */
+static enum status read_once(struct input *input, unsigned char *to, size_t size, size_t *got,
+                             struct error *err)
+{
+    z_stream *zip = &input->zip;
+    size = MIN_OF(size, READ_BYTES_MAX);
+    if (input->gzipped)
+        return inflate_some(input, to, size, got, err);
+    if (!zip->avail_in)
+        return read_descriptor(input, to, size, got, err);
+    *got = MIN_OF(size, zip->avail_in);
+    memcpy(to, zip->next_in, *got);
+    zip->next_in += *got;
+    zip->avail_in -= (unsigned)*got;
+    return STATUS_OK;
+}
+
+/* A whole line of text tells the format as well as a full head does. */
+static enum status read_head(struct input *input, struct error *err)
+{
+    size_t got = 1;
+    while (got && input->zip.avail_in < strlen(GZIP_MAGIC))
+        if (refill(input, &got, err))
+            return err->status;
+    input->gzipped = got && memcmp(input->buffer, GZIP_MAGIC, strlen(GZIP_MAGIC)) == 0;
+    if (input->gzipped && inflateInit2(&input->zip, GZIP_WINDOW_BITS) != Z_OK)
+        return error_no_memory(err);
+    do {
+        if (read_once(input, input->head + input->head_size, sizeof input->head - input->head_size,
+                      &got, err))
+            return err->status;
+        input->head_size += got;
+    } while (got && input->head_size < sizeof input->head &&
+             (input->file_size || !input->head[0] || !memchr(input->head, '\n', input->head_size)));
+    return input->head_size ? STATUS_OK
+                            : error_set(err, STATUS_INVALID, "%s is empty", input->name);
+}
+
+enum status input_init(struct input *input, const char *path, FILE *copy, struct error *err)
 {
     bool standard = strcmp(path, "-") == 0;
     *input = (struct input){.name = standard ? "standard input" : path};
-    input->fd =
-        standard ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0) : open(path, O_RDONLY | O_CLOEXEC);
+    input->fd = copy || standard ? fcntl(copy ? fileno(copy) : STDIN_FILENO, F_DUPFD_CLOEXEC, 0)
+                                 : open(path, O_RDONLY | O_CLOEXEC);
     if (input->fd < 0)
         return error_set(err, STATUS_INVALID, "cannot open %s: %s", input->name, strerror(errno));
 
     struct stat info;
-    if (fstat(input->fd, &info) == 0 && S_ISREG(info.st_mode) && lseek(input->fd, 0, SEEK_CUR) == 0)
+    if (fstat(input->fd, &info) == 0 && S_ISREG(info.st_mode) &&
+        lseek(input->fd, 0, copy ? SEEK_SET : SEEK_CUR) == 0)
         input->file_size = (size_t)info.st_size;
-    input->file = gzdopen(input->fd, "rb");
-    if (!input->file) {
+    if (!(input->buffer = malloc(BUFFER_BYTES))) {
         close(input->fd);
         return error_no_memory(err);
     }
-    gzbuffer(input->file, 32 << 10);
-    if (read_file(input, input->head, sizeof input->head, &input->head_size, err))
-        return err->status;
-    input->gzipped = !gzdirect(input->file);
-    if (input->head_size == 0)
-        return error_set(err, STATUS_INVALID, "%s is empty", input->name);
-    return STATUS_OK;
+    return read_head(input, err);
 }
 
 void input_fini(struct input *input)
 {
-    if (input->file)
-        gzclose(input->file);
-    input->file = NULL;
+    if (!input->buffer)
+        return;
+    if (input->gzipped)
+        inflateEnd(&input->zip);
+    close(input->fd);
+    free(input->buffer);
+    input->buffer = NULL;
+}
+
+bool input_begins_with(const struct input *input, const char *magic)
+{
+    return input->head_size >= strlen(magic) && memcmp(input->head, magic, strlen(magic)) == 0;
+}
+
+bool input_stalls(const struct input *input, int milliseconds)
+{
+    struct pollfd watch = {.fd = input->fd, .events = POLLIN};
+    return !input->file_size && !input->zip.avail_in && poll(&watch, 1, milliseconds) == 0;
+}
+
+static enum status read_on(struct input *input, unsigned char *to, size_t size, bool waits,
+                           size_t *got, struct error *err)
+{
+    *got = MIN_OF(size, input->head_size - input->head_used);
+    memcpy(to, input->head + input->head_used, *got);
+    input->head_used += *got;
+    for (size_t more = 1; more && *got < size && (waits || !*got || !input_stalls(input, 0));
+         *got += more)
+        if (read_once(input, to + *got, size - *got, &more, err))
+            return err->status;
+    return STATUS_OK;
 }
 
 enum status input_read(struct input *input, void *to, size_t size, size_t *got, struct error *err)
 {
-    size_t from_head = MIN_OF(size, input->head_size - input->head_used);
-    memcpy(to, input->head + input->head_used, from_head);
-    input->head_used += from_head;
-    enum status status =
-        read_file(input, (unsigned char *)to + from_head, size - from_head, got, err);
-    *got += from_head;
-    return status;
+    return read_on(input, to, size, true, got, err);
+}
+
+enum status input_read_some(struct input *input, void *to, size_t size, size_t *got,
+                            struct error *err)
+{
+    return read_on(input, to, size, false, got, err);
 }
 
 struct mapping {

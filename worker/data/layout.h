@@ -12,6 +12,9 @@
  * NULL when out of memory. */
 json_t *layout_to_json(const struct schema_columns *columns);
 
+/* The oldest version of the schema that can describe them. */
+int layout_version(const struct schema_columns *columns);
+
 /* Fills in the schema's public fields from its loss, target_width and columns. */
 enum status layout_derive_widths(struct schema *schema, struct error *err);
 

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "common/base/util.h"
+#include "worker/data/selection.h"
 
 VECTORISED static void add_values(const float *row, size_t width, double *restrict counts,
                                   double *restrict sums)
@@ -22,6 +23,19 @@ VECTORISED static void add_squares(const float *row, size_t width, const double 
         double distance = row[i] - means[i];
         squares[i] += isnan(distance) ? 0 : distance * distance;
     }
+}
+
+/* Welford's update. */
+void moments_add(struct moments *moments, double value)
+{
+    double distance = value - moments->mean;
+    moments->mean += distance / ++moments->count;
+    moments->squares += distance * (value - moments->mean);
+}
+
+json_t *moments_to_json(struct moments moments)
+{
+    return json_pack("[fff]", moments.count, moments.mean, moments.squares);
 }
 
 /* Two passes, as a sum of squares would lose a small spread round a large mean. */
@@ -49,7 +63,8 @@ json_t *moments_measure(const struct selection *selection, bool targets)
         add_squares(row, width, means, squares);
     }
     for (size_t i = 0; measured && i < width; i++) {
-        if (json_array_append_new(measured, json_pack("[fff]", counts[i], means[i], squares[i]))) {
+        if (json_array_append_new(
+                measured, moments_to_json((struct moments){counts[i], means[i], squares[i]}))) {
             json_decref(measured);
             measured = NULL;
         }

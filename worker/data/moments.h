@@ -6,11 +6,16 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-#include "worker/data/part.h"
+struct selection;
 
 struct moments {
     double count, mean, squares; /* `squares` sums the squared distances from the mean. */
 };
+
+void moments_add(struct moments *moments, double value);
+
+/* One entry of the array below, or NULL when out of memory. */
+json_t *moments_to_json(struct moments moments);
 
 /* Measures the chosen rows of features or of targets, leaving gaps out. Returns a new JSON array
  * with an entry for each column, or NULL when out of memory. */

@@ -135,6 +135,32 @@ bool number_parse(const char *text, size_t size, struct number *number)
     return true;
 }
 
+double number_parse_double(const char *text, size_t size)
+{
+    char plain[NUMBER_TEXT_MAX + 16];
+    const char *end = text + size, *at = text + (*text == '-' || *text == '+');
+    int count = 0, exponent = 0;
+    for (bool in_fraction = false; at < end && *at != 'e' && *at != 'E'; at++) {
+        if (is_digit(*at))
+            plain[count++] = *at;
+        exponent -= in_fraction;
+        in_fraction |= !is_digit(*at);
+    }
+    if (at < end)
+        parse_exponent(at, end, &exponent);
+
+    double magnitude;
+    if (count <= DBL_DIG && exponent <= 0 && exponent >= -DBL_DIG) { /* Both terms are exact. */
+        uint64_t digits = 0;
+        take_digits(plain, plain + count, &digits);
+        magnitude = (double)digits / powers_of_ten[-exponent - POWER_MIN];
+    } else {
+        snprintf(plain + count, sizeof plain - (size_t)count, "e%d", exponent);
+        magnitude = strtod(plain, NULL);
+    }
+    return *text == '-' ? -magnitude : magnitude;
+}
+
 /* Reads up to 8 digits, but no more than `limit`, all at once in the bytes of a word. */
 static inline size_t take_word(const char *at, size_t limit, uint64_t *value)
 {

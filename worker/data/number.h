@@ -18,6 +18,9 @@ struct number {
  * digit is required. "inf", "nan" and hexadecimal are not numbers. */
 bool number_parse(const char *text, size_t size, struct number *number);
 
+/* The same text, which must be a number, with the bits of strtod. */
+double number_parse_double(const char *text, size_t size);
+
 /* The fast road for a row. Converts cells[columns[i]] for as long as they are plain: a minus sign,
  * 1 to 8 digits, `mark` (0 for none) and up to 8 more. Returns how many were. It gives the bits of
  * number_parse, but 0 for -0, and reads up to CELL_PADDING bytes past a cell. */

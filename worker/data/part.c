@@ -1,95 +1,110 @@
 #include "worker/data/part.h"
 
 #include <math.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <xxhash.h>
 
 #include "common/base/util.h"
-#include "common/job/shuffle.h"
-#include "worker/data/reader.h"
+#include "worker/data/files.h"
 
-#define TASK_MARK "{task}"
-#define SPLIT_STREAM (-1)
-
+/* One pass through a part's files. */
 struct loading {
     struct part *part;
+    struct schema_columns *columns;
+    bool is_training;
     struct reader reader;
+    size_t file, label_width;
     XXH3_state_t *hash;
     float *values, *labels; /* One row of each. */
     size_t rows;
 };
 
-char *part_path(const char *pattern, int task)
+enum status part_open(const struct part *part, size_t file, const struct schema_columns *columns,
+                      bool surveying, struct reader *reader, struct error *err)
 {
-    char *path = malloc(strlen(pattern) + 1), *to = path;
-    _Static_assert(CONFIG_WORKERS_MAX < 1000000, "a task's digits fit the mark's place");
-    if (!path)
-        return NULL;
-    while (*pattern) {
-        if (strncmp(pattern, TASK_MARK, strlen(TASK_MARK)) == 0) {
-            to += snprintf(to, sizeof TASK_MARK, "%d", task);
-            pattern += strlen(TASK_MARK);
-        } else {
-            *to++ = *pattern++;
-        }
+    const struct data_config *data = &part->options.config->data;
+    const struct schema_columns *base = part->options.base;
+    /* Arrays name no columns, so the cluster file does for the tables that go with them. */
+    bool by_keys =
+        columns->count ? !columns->features && columns_are_named(data) : !base || !base->label.name;
+    struct reader_options options = {
+        .features = part->paths.names[file],
+        .labels = part->labels_path,
+        .copy = part->copies[file],
+        .table = {.format = data->format, .first_rules = part->options.first_rules},
+        .training = true,
+        .naming = by_keys ? data : NULL,
+        .tolerates_absence = surveying && columns->features};
+    options.table.format.date_order = DATE_ORDER_UNKNOWN; /* Each column has its own by now. */
+    if (columns->count || by_keys)
+        return reader_init(reader, &options, columns, err);
+    struct schema_columns like_base = *base;
+    like_base.format = columns->format;
+    return reader_init(reader, &options, &like_base, err);
+}
+
+/* Without data.label, the label is that of model.init. */
+static enum status take_columns(struct loading *loading, struct error *err)
+{
+    const struct reader *reader = &loading->reader;
+    const struct schema_columns *base = loading->part->options.base;
+    struct data_config data = loading->part->options.config->data;
+    if (!reader->is_table)
+        return columns_from_array(loading->columns, &reader->features, &data, err);
+    char position[24];
+    if (base && base->features && !data.label) {
+        snprintf(position, sizeof position, "%zu", base->label.position);
+        data.label = reader->table.names && base->label.name ? base->label.name : position;
     }
-    *to = '\0';
-    return path;
+    loading->columns->label.verbatim = base && base->label.verbatim;
+    return columns_from_table(loading->columns, &reader->table, &data, err);
 }
 
-static bool expect_names(struct vocabulary *expected, char *const *names, size_t count)
+static enum status start_survey(struct loading *loading, struct error *err)
 {
-    for (size_t i = 0; i < count; i++)
-        if (names[i][strspn(names[i], "0123456789")] && !reader_expect(expected, names[i]))
-            return false;
-    return true;
-}
-
-static enum status open_as_configured(struct reader *reader, const struct part *part,
-                                      const struct data_config *data, struct error *err)
-{
-    struct vocabulary expected = {0};
-    bool ok = expect_names(&expected, &data->label, data->label != NULL) &&
-              expect_names(&expected, data->ignore.items, data->ignore.count) &&
-              expect_names(&expected, data->categorical.items, data->categorical.count);
-    enum status status = ok ? reader_init(reader, part->path, part->labels_path, &expected, err)
-                            : error_no_memory(err);
-    vocabulary_fini(&expected);
-    return status;
-}
-
-/* The first set settles the columns. Arrays name none, so the cluster file does for later tables.
- */
-static enum status open_reader(struct reader *reader, const struct part *part,
-                               const struct config *config, struct schema_columns *columns,
-                               struct error *err)
-{
-    const struct data_config *data = &config->data;
-    enum status status;
-    if (columns->count == 0) {
-        status = open_as_configured(reader, part, data, err);
-        if (status == STATUS_OK)
-            status = reader->is_table ? columns_from_table(columns, &reader->table, data, err)
-                                      : columns_from_array(columns, &reader->features, data, err);
-        reader->weighs = data->weight != NULL;
-        if (status == STATUS_OK && reader->weighs)
-            status = reader->is_table
-                         ? table_find(&reader->table, data->weight, &reader->weight_position, err)
-                         : error_set(err, STATUS_INVALID,
-                                     "data.weight names a column of a table, but data.train is an "
-                                     "array; remove it");
-    } else if (!columns->features && columns_are_named(data)) {
-        status = open_as_configured(reader, part, data, err);
-        reader->naming = data;
-    } else {
-        status = reader_init_for(reader, part->path, part->labels_path, columns, err);
+    struct part *part = loading->part;
+    const struct part_options *options = &part->options;
+    if (!part->survey.features) {
+        if (!survey_init(&part->survey, loading->columns, options->rules.date_order))
+            return error_no_memory(err);
+        part->survey.parts_codes = loading->is_training && !options->source->per_task &&
+                                   !options->first_rules && !options->base;
+        if (options->settled_by)
+            survey_follow(&part->survey, options->settled_by, options->rules);
     }
-    if (status != STATUS_OK)
-        return status;
-    return reader_bind(reader, columns, label_kind_of(config->model.loss, reader->label_width),
-                       true, err);
+    for (size_t i = 0; i < part->survey.count; i++)
+        part->survey.features[i].absent |= loading->reader.positions[i] == READER_ABSENT;
+    return STATUS_OK;
+}
+
+static enum status find_weights(struct reader *reader, const char *name, struct error *err)
+{
+    if (!reader->is_table)
+        return error_set(
+            err, STATUS_INVALID,
+            "data.weight names a column of a table, but data.train is an array; remove it");
+    return table_find(&reader->table, name, &reader->weight_position, err);
+}
+
+static enum status open_file(struct loading *loading, struct error *err)
+{
+    struct part *part = loading->part;
+    struct reader *reader = &loading->reader;
+    struct schema_columns *columns = loading->columns;
+    const struct config *config = part->options.config;
+    if (part_open(part, loading->file, columns, true, reader, err))
+        return err->status;
+    if (!reader->is_table && part->paths.count > 1)
+        return error_set(err, STATUS_INVALID,
+                         "%s is an array, but only tables can be joined from several files",
+                         reader->input.name);
+    if ((columns->count == 0 && take_columns(loading, err)) ||
+        reader_bind(reader, columns, label_kind_of(config->model.loss, reader->label_width), err) ||
+        (loading->is_training && config->data.weight &&
+         find_weights(reader, config->data.weight, err)))
+        return err->status;
+    return reader->is_table && columns->features ? start_survey(loading, err) : STATUS_OK;
 }
 
 static enum status leave_out(struct part *part, size_t row, struct error *err)
@@ -108,9 +123,10 @@ static enum status leave_out(struct part *part, size_t row, struct error *err)
     return STATUS_OK;
 }
 
-static enum status number_class(struct part *part, const struct reader *reader, float *label,
-                                struct error *err)
+static enum status number_class(struct loading *loading, struct error *err)
 {
+    struct part *part = loading->part;
+    const struct reader *reader = &loading->reader;
     size_t number = vocabulary_add(&part->classes, reader->class_name);
     if (number == VOCABULARY_ABSENT)
         return error_no_memory(err);
@@ -122,8 +138,8 @@ static enum status number_class(struct part *part, const struct reader *reader, 
         return reader_blame_label(reader, err);
     }
     if (part->class_uses[number].rows++ == 0)
-        part->class_uses[number].place = reader->place;
-    *label = (float)number;
+        part->class_uses[number].place = (int64_t)loading->file << PLACE_BITS | reader->place;
+    loading->labels[0] = (float)number;
     return STATUS_OK;
 }
 
@@ -152,15 +168,16 @@ static enum status take_row(struct loading *loading, struct error *err)
 {
     struct part *part = loading->part;
     const struct reader *reader = &loading->reader;
+    bool weighs = reader->weight_position != READER_ABSENT;
     if (loading->rows == DATA_ROWS_MAX)
-        return error_set(err, STATUS_INVALID, "%s has more than the limit of %d rows", part->path,
-                         DATA_ROWS_MAX);
+        return error_set(err, STATUS_INVALID, "%s has more than the limit of %d rows",
+                         part_name(part), DATA_ROWS_MAX);
     if (!reader->usable) {
         loading->labels[0] = NAN;
         if (leave_out(part, loading->rows, err))
             return err->status;
     } else {
-        if (reader->label_kind == LABEL_CLASS && number_class(part, reader, loading->labels, err))
+        if (reader->label_kind == LABEL_CLASS && number_class(loading, err))
             return err->status;
         if (array_holds_bytes(&reader->features))
             hash_bytes(loading);
@@ -168,11 +185,11 @@ static enum status take_row(struct loading *loading, struct error *err)
             XXH3_128bits_update(loading->hash, loading->values,
                                 reader->columns->count * sizeof(float));
         XXH3_128bits_update(loading->hash, loading->labels, reader->label_width * sizeof(float));
-        if (reader->weighs)
+        if (weighs)
             XXH3_128bits_update(loading->hash, &reader->weight, sizeof reader->weight);
     }
     loading->rows++;
-    if (reader->weighs && !append(&part->weights, &reader->weight))
+    if (weighs && !append(&part->weights, &reader->weight))
         return error_no_memory(err);
     if (reader->is_table && !append(&part->features, loading->values))
         return error_no_memory(err);
@@ -189,23 +206,38 @@ static void hash_names(XXH3_state_t *hash, const struct vocabulary *names)
     XXH3_128bits_update(hash, "", 1);
 }
 
-static void conclude(struct loading *loading)
+static void conclude_digest(struct loading *loading)
+{
+    struct part *part = loading->part;
+    hash_names(loading->hash, &part->classes);
+    for (size_t i = 0; i < part->survey.count; i++)
+        if (part->survey.features[i].reading.kind == KIND_CATEGORY)
+            hash_names(loading->hash, &part->survey.features[i].tally.names);
+    XXH128_hash_t hash = XXH3_128bits_digest(loading->hash);
+    uint64_t whole[] = {hash.high64, hash.low64, loading->columns->count, loading->label_width};
+    digest_text(whole, sizeof whole, part->digest);
+}
+
+/* Takes from the reader what is worth keeping. */
+static void conclude_file(struct loading *loading)
 {
     struct part *part = loading->part;
     struct reader *reader = &loading->reader;
-    const struct schema_columns *columns = reader->columns;
-    hash_names(loading->hash, &part->classes);
-    for (size_t i = 0; i < columns->count; i++)
-        if (columns_is_categorical(columns, i))
-            hash_names(loading->hash, &part->categories[i]);
-    XXH128_hash_t hash = XXH3_128bits_digest(loading->hash);
-    uint64_t whole[] = {hash.high64, hash.low64, columns->count, reader->label_width};
-    digest_text(whole, sizeof whole, part->digest);
-
+    struct table *table = &reader->table;
+    if (loading->file == 0) {
+        part->dialect = table->dialect;
+        part->decimal_comma = table->mark == ',';
+    }
     part->is_table = reader->is_table;
-    part->dialect = reader->table.dialect;
-    part->decimal_comma = reader->table.mark == ',';
-    part->ends_abruptly = reader->table.ends_abruptly;
+    part->ends_abruptly |= table->ends_abruptly;
+    part->met_gap |= reader->met_gap;
+    part->departs |= table->departs;
+    for (int i = 0; i < ODDITY_COUNT; i++) {
+        if (!part->warnings[i]) {
+            part->warnings[i] = table->warnings[i];
+            table->warnings[i] = NULL;
+        }
+    }
     if (!reader->is_table) {
         part->features = reader->features;
         reader->features = (struct array){0};
@@ -216,147 +248,150 @@ static void conclude(struct loading *loading)
     }
 }
 
-static enum status read_rows(struct loading *loading, struct error *err)
+static enum status start_rows(struct loading *loading, struct error *err)
 {
     struct part *part = loading->part;
-    struct reader *reader = &loading->reader;
-    array_init(&part->features, reader->columns->count);
-    array_init(&part->targets, reader->label_width);
+    loading->label_width = loading->reader.label_width;
+    array_init(&part->features, loading->columns->count);
+    array_init(&part->targets, loading->label_width);
     array_init(&part->weights, 1);
     part->class_uses = calloc(DATA_CATEGORIES_MAX, sizeof *part->class_uses);
-    loading->values = calloc(reader->columns->count, sizeof(float));
-    loading->labels = calloc(reader->label_width, sizeof(float));
+    loading->values = calloc(loading->columns->count, sizeof(float));
+    loading->labels = calloc(loading->label_width, sizeof(float));
     loading->hash = XXH3_createState();
     if (!part->class_uses || !loading->values || !loading->labels || !loading->hash)
         return error_no_memory(err);
     XXH3_128bits_reset(loading->hash);
-    if (reader->is_table) {
-        part->categories = calloc(reader->columns->count, sizeof *part->categories);
-        if (!part->categories)
-            return error_no_memory(err);
-    }
-    reader->learnt = part->categories;
-
-    float *values = array_holds_bytes(&reader->features) ? NULL : loading->values;
-    for (bool found = true; found;)
-        if (reader_next(reader, values, loading->labels, &found, err) ||
-            (found && take_row(loading, err)))
-            return err->status;
-    if (table_check_mark(&reader->table, err))
-        return err->status;
-    conclude(loading);
     return STATUS_OK;
 }
 
-enum status part_load(struct part *part, const struct data_source *source, int task,
-                      const struct config *config, struct schema_columns *columns,
-                      struct error *err)
+static enum status read_file(struct loading *loading, struct error *err)
 {
-    *part = (struct part){.path = part_path(source->features, task),
-                          .labels_path = source->labels ? part_path(source->labels, task) : NULL};
-    if (!part->path || (source->labels && !part->labels_path))
-        return error_no_memory(err);
-    struct loading loading = {.part = part};
-    enum status status = open_reader(&loading.reader, part, config, columns, err);
+    struct reader *reader = &loading->reader;
+    struct survey *survey = &loading->part->survey;
+    if (open_file(loading, err) || (loading->file == 0 && start_rows(loading, err)))
+        return err->status;
+    float *values = array_holds_bytes(&reader->features) ? NULL : loading->values;
+    for (bool found = true; found;)
+        if ((survey->features ? survey_next(survey, reader, values, loading->labels, &found, err)
+                              : reader_next(reader, values, loading->labels, &found, err)) ||
+            (found && take_row(loading, err)))
+            return err->status;
+    if (value_check_mark(&reader->table, err) &&
+        (!survey->features || survey_keep_fault(&survey->mark_fault, err)))
+        return err->status;
+    conclude_file(loading);
+    return STATUS_OK;
+}
+
+static enum status read_files(struct part *part, struct schema_columns *columns, bool is_training,
+                              struct error *err)
+{
+    struct loading loading = {.part = part, .columns = columns, .is_training = is_training};
+    enum status status = STATUS_OK;
+    for (; loading.file < part->paths.count && status == STATUS_OK; loading.file++) {
+        status = read_file(&loading, err);
+        reader_fini(&loading.reader);
+    }
     if (status == STATUS_OK)
-        status = read_rows(&loading, err);
-    reader_fini(&loading.reader);
+        conclude_digest(&loading);
     XXH3_freeState(loading.hash);
     free(loading.values);
     free(loading.labels);
     return status;
 }
 
-void part_fini(struct part *part)
+static void forget_rows(struct part *part)
 {
-    free(part->path);
-    free(part->labels_path);
-    for (size_t i = 0; part->categories && i < part->features.header.width; i++)
-        vocabulary_fini(&part->categories[i]);
-    free(part->categories);
     array_fini(&part->features);
     array_fini(&part->targets);
     array_fini(&part->weights);
     vocabulary_fini(&part->classes);
     free(part->class_uses);
     free(part->left_out);
-    *part = (struct part){0};
+    for (int i = 0; i < ODDITY_COUNT; i++)
+        free(part->warnings[i]);
+    *part = (struct part){.options = part->options,
+                          .paths = part->paths,
+                          .copies = part->copies,
+                          .labels_path = part->labels_path,
+                          .survey = part->survey,
+                          .label_is_moved = part->label_is_moved};
 }
 
-bool part_renumber(struct array *array, size_t column, const struct vocabulary *from,
-                   const struct vocabulary *to, int64_t *lost)
+/* The label is the last column unless the job names it, but a column of names is left out. */
+static bool move_label(struct part *part, struct schema_columns *columns)
 {
-    size_t *numbers = calloc(from->count + 1, sizeof *numbers);
-    if (!numbers)
+    const struct part_options *options = &part->options;
+    const struct tally *tally = &part->survey.label.tally;
+    if (options->config->data.label || options->base || options->source->per_task ||
+        columns->count < 2 || tally->counts[TALLY_NUMBERS] ||
+        column_judge(&(struct column){0}, tally, options->rules) != FOUND_DISTINCT)
         return false;
-    for (size_t i = 0; i < from->count; i++)
-        numbers[i] = vocabulary_find(to, from->names[i]);
-    for (size_t row = 0; row < array->header.rows; row++) {
-        float *value = (float *)array->data + row * array->header.width + column;
-        if (isnan(*value))
-            continue;
-        size_t number = numbers[(size_t)*value];
-        *lost += number == VOCABULARY_ABSENT;
-        *value = number == VOCABULARY_ABSENT ? NAN : (float)number;
-    }
-    free(numbers);
-    return true;
+    survey_fini(&part->survey);
+    column_fini(&columns->label);
+    columns->label = columns->features[--columns->count];
+    return part->label_is_moved = true;
 }
 
-enum status selection_init(struct selection *selection, const struct part *part, struct error *err)
+static enum status find_files(struct part *part, struct error *err)
 {
-    size_t rows = part->features.header.rows;
-    *selection = (struct selection){.part = part, .count = rows};
-    if (part->left_out_count == 0)
-        return STATUS_OK;
-    selection->rows = malloc(rows * sizeof *selection->rows);
-    if (!selection->rows)
+    const struct part_options *options = &part->options;
+    const char *labels = options->source->labels;
+    if (files_list(options->config, options->source, options->task, &part->paths, err))
+        return err->status;
+    if (!(part->copies = calloc(part->paths.count, sizeof(FILE *))) ||
+        (labels && !(part->labels_path = files_path(labels, options->task))))
         return error_no_memory(err);
-    selection->count = 0;
-    for (size_t row = 0; row < rows; row++)
-        if (row >= part->left_out_size || !part->left_out[row])
-            selection->rows[selection->count++] = (uint32_t)row;
+    for (size_t i = 0; !labels && i < part->paths.count; i++)
+        if (files_copy_pipe(part->paths.names[i], &part->copies[i], err))
+            return err->status;
     return STATUS_OK;
 }
 
-enum status selection_split(struct selection *selection, double share, int64_t seed, int task,
-                            struct selection *held, struct error *err)
+enum status part_explain_failure(const struct part *part, struct error *err)
 {
-    size_t count = selection->count;
-    *held = (struct selection){.part = selection->part};
-    if (count < 2)
-        return STATUS_OK;
-    size_t rounded = (size_t)llround(share * (double)count);
-    size_t wanted = MIN_OF(MAX_OF(rounded, 1), count - 1);
-    bool *chosen = calloc(count, sizeof *chosen);
-    uint32_t *kept = malloc(count * sizeof *kept);
-    held->rows = malloc(count * sizeof *held->rows);
-    if (!chosen || !kept || !held->rows) {
-        free(chosen);
-        free(kept);
-        return error_no_memory(err);
-    }
-
-    struct shuffle shuffle;
-    shuffle_init(&shuffle, (int64_t)count, seed, SPLIT_STREAM, task);
-    for (size_t i = 0; i < wanted; i++)
-        chosen[shuffle_at(&shuffle, (int64_t)i)] = true;
-    for (size_t i = 0; i < count; i++) {
-        uint32_t row = (uint32_t)selection_row(selection, i);
-        if (chosen[i])
-            held->rows[held->count++] = row;
-        else
-            kept[i - held->count] = row;
-    }
-    free(chosen);
-    free(selection->rows);
-    selection->rows = kept;
-    selection->count = count - wanted;
-    return STATUS_OK;
+    if (err->status != STATUS_FAILED || strcmp(err->text, "out of memory") != 0)
+        return err->status;
+    return error_set(err, STATUS_FAILED,
+                     "out of memory after %zu rows of %s; a table takes 4 bytes a cell in each "
+                     "worker, so split it among them with {task}, list columns under data.ignore, "
+                     "or save it as .npy, which is mapped and may be larger than memory",
+                     part->features.header.rows,
+                     part->paths.count > 1 ? part->options.source->features : part_name(part));
 }
 
-void selection_fini(struct selection *selection)
+enum status part_load(struct part *part, const struct part_options *options,
+                      struct schema_columns *columns, struct error *err)
 {
-    free(selection->rows);
-    *selection = (struct selection){0};
+    *part = (struct part){.options = *options};
+    bool is_training = columns->count == 0, is_whole = !options->source->per_task;
+    if (find_files(part, err))
+        return err->status;
+    for (;;) {
+        if (read_files(part, columns, is_training, err))
+            return part_explain_failure(part, err);
+        if (!(is_training && move_label(part, columns)) &&
+            !survey_revise(&part->survey, &part->features, columns->missing, is_whole))
+            break;
+        forget_rows(part);
+    }
+    if (is_training && part->survey.features)
+        columns->label.verbatim = part->survey.label.reading.verbatim;
+    return !is_training || is_whole || survey_list_numbers(&part->survey, &part->features)
+               ? STATUS_OK
+               : error_no_memory(err);
+}
+
+void part_fini(struct part *part)
+{
+    forget_rows(part);
+    for (size_t i = 0; part->copies && i < part->paths.count; i++)
+        if (part->copies[i])
+            fclose(part->copies[i]);
+    free(part->copies);
+    vocabulary_fini(&part->paths);
+    free(part->labels_path);
+    survey_fini(&part->survey);
+    *part = (struct part){0};
 }

@@ -6,11 +6,14 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <stdio.h>
 
 #include "common/base/error.h"
 #include "worker/data/array.h"
 #include "worker/data/columns.h"
-#include "worker/data/table.h"
+#include "worker/data/values.h"
+
+#define READER_ABSENT SIZE_MAX
 
 enum label_kind {
     LABEL_UNUSED,
@@ -21,8 +24,21 @@ enum label_kind {
 
 enum label_kind label_kind_of(enum loss loss, size_t label_width);
 
+/* What it points to must outlive the reader. */
+struct reader_options {
+    const char *features, *labels; /* `labels` may be NULL. */
+    FILE *copy;                    /* As for input_init. */
+    struct table_options table;    /* Its `expected` and `likely_delimiter` are worked out. */
+    bool training;                 /* Errors may point to the cluster file. */
+    /* If not NULL, a table's columns are named by these keys instead of by the model. */
+    const struct data_config *naming;
+    bool tolerates_absence; /* A feature that the header lacks has the position READER_ABSENT. */
+};
+
 struct reader {
+    struct reader_options options;
     struct input input, label_input;
+    struct vocabulary expected;
     bool is_table;
     struct table table;
     struct array features, labels;
@@ -32,47 +48,43 @@ struct reader {
     int64_t place; /* Its line in a table, or its number in an array. */
     bool usable;   /* False if `missing` leaves it out. */
     char class_name[DATA_NAME_MAX + 1];
-    int64_t unknown_categories; /* So far. */
-
-    /* The caller may set this to a vocabulary for each feature, which then numbers the categories
-     * and takes in new ones. Otherwise a category that the columns lack reads as a gap. */
-    struct vocabulary *learnt;
-
-    /* The caller may set this before reader_bind, to find a table's columns by columns_locate. */
-    const struct data_config *naming;
-
-    bool weighs;
-    size_t weight_position;
     float weight;
+
+    /* So far. */
+    int64_t unknown_categories;
+    bool met_gap;
 
     const struct schema_columns *columns;
     enum label_kind label_kind;
-    bool training, any_categorical;
     size_t *positions, label_position; /* In the table. */
-    size_t next_row;                   /* In the arrays. */
+    size_t weight_position;            /* The caller may change it from READER_ABSENT. */
+    size_t *plain_runs; /* By feature, and one more: how many from there on are ordinary numbers. */
+    bool has_runs;
+    size_t next_row; /* In the arrays. */
 };
 
-/* `labels` may be NULL. `expected` is as for dialect_detect. The paths must outlive the reader.
- * Call reader_fini whatever the result. */
-enum status reader_init(struct reader *reader, const char *features, const char *labels,
-                        const struct vocabulary *expected, struct error *err);
-
-/* The same for a file that should have these columns. */
-enum status reader_init_for(struct reader *reader, const char *features, const char *labels,
-                            const struct schema_columns *columns, struct error *err);
+/* Opens a file that should have these columns; they may be empty but for their format, which
+ * supplies what the options leave open. Call reader_fini whatever the result. */
+enum status reader_init(struct reader *reader, const struct reader_options *options,
+                        const struct schema_columns *columns, struct error *err);
 void reader_fini(struct reader *reader);
 
-/* Adds a column's name to `expected`. False when out of memory. */
-bool reader_expect(struct vocabulary *expected, const char *name);
-
-/* Finds the columns in the file. `training` says that errors may point to the cluster file. */
+/* binding.c. Finds the columns in the file. */
 enum status reader_bind(struct reader *reader, const struct schema_columns *columns,
-                        enum label_kind label_kind, bool training, struct error *err);
+                        enum label_kind label_kind, struct error *err);
 
 /* Reads a value for each feature, and label_width numbers or else class_name. `values` may be NULL
  * for an array of bytes, which needs no checks. */
 enum status reader_next(struct reader *reader, float *values, float *labels, bool *found,
                         struct error *err);
+
+/* The steps of reader_next in a table. */
+enum status reader_next_row(struct reader *reader, bool *found, struct error *err);
+enum status reader_read_features(struct reader *reader, float *values, struct error *err);
+enum status reader_take_label(struct reader *reader, const struct value *value, bool verbatim,
+                              float *label, struct error *err);
+enum status reader_read_weight(struct reader *reader, struct error *err);
+enum status reader_meet_gap(struct reader *reader, bool is_label, size_t index, struct error *err);
 
 /* "FILE:LINE" for a table, "FILE: row N" for an array, before the error's text. */
 enum status reader_blame_place(const char *name, bool is_table, int64_t place, struct error *err);

@@ -7,7 +7,7 @@
 #include "worker/data/layout.h"
 #include "worker/data/reader.h"
 
-static const char *const missing_spellings[] = {[MISSING_DEFAULT] = "auto",
+static const char *const missing_spellings[] = {[MISSING_DEFAULT] = "error",
                                                 [MISSING_ERROR] = "error",
                                                 [MISSING_DROP] = "drop",
                                                 [MISSING_MEAN] = "mean",
@@ -55,12 +55,6 @@ static json_t *appended(json_t *array, json_t *item)
     return NULL;
 }
 
-static json_t *column_to_json(const struct column *column)
-{
-    return json_pack("{ss* sI sb}", "name", column->name, "position", (json_int_t)column->position,
-                     "categorical", column->categorical);
-}
-
 json_t *layout_to_json(const struct schema_columns *columns)
 {
     if (!columns->features)
@@ -80,23 +74,62 @@ static json_t *numbers_to_json(const double *numbers, size_t count)
     return array;
 }
 
+static bool has_format(const struct format_config *format)
+{
+    return format->encoding || format->delimiter || format->missing_values.count;
+}
+
+static json_t *format_to_json(const struct format_config *format)
+{
+    json_t *gaps = json_array();
+    for (size_t i = 0; i < format->missing_values.count; i++)
+        gaps = appended(gaps, json_string(format->missing_values.items[i]));
+    return json_pack("{ss* ss* so}", "encoding", format->encoding, "delimiter", format->delimiter,
+                     "missing_values", gaps);
+}
+
+int layout_version(const struct schema_columns *columns)
+{
+    bool fits = !has_format(&columns->format) && column_fits_version_1(&columns->label);
+    for (size_t i = 0; columns->features && i < columns->count; i++)
+        fits &= column_fits_version_1(&columns->features[i]);
+    return fits ? 1 : SCHEMA_VERSION;
+}
+
+char *schema_hint(const struct schema *schema)
+{
+    const struct schema_columns *columns = schema->columns;
+    if (columns->missing != MISSING_DEFAULT)
+        return strdup("");
+    json_t *json =
+        json_pack("{ss so}", "missing", "mean", "means",
+                  numbers_to_json(columns->standardise ? NULL : columns->means, columns->count));
+    char *text = json_dumps(json, JSON_COMPACT);
+    json_decref(json);
+    return text;
+}
+
 char *schema_to_json(const struct schema *schema)
 {
     const struct schema_columns *columns = schema->columns;
+    size_t measured =
+        columns->missing == MISSING_DEFAULT && !columns->standardise ? 0 : columns->count;
     json_t *categories = json_array();
-    for (size_t i = 0; i < columns->count; i++)
-        if (columns_is_categorical(columns, i))
+    for (size_t i = 0; columns->features && i < columns->count; i++)
+        if (columns->features[i].kind == KIND_CATEGORY)
             categories = appended(categories, vocabulary_to_json(&columns->features[i].categories));
     json_t *json =
-        json_pack("{si ss so ss sb so so so so so sf}", "version", SCHEMA_VERSION, "loss",
+        json_pack("{si ss so ss sb so so so so so sf}", "version", layout_version(columns), "loss",
                   loss_names[schema->loss], "columns", layout_to_json(columns), "missing",
                   missing_spellings[columns->missing], "standardise", columns->standardise, "means",
-                  numbers_to_json(columns->means, columns->count), "deviations",
-                  numbers_to_json(columns->deviations, columns->count), "categories", categories,
+                  numbers_to_json(columns->means, measured), "deviations",
+                  numbers_to_json(columns->deviations, measured), "categories", categories,
                   "classes", vocabulary_to_json(&columns->classes), "target_means",
                   numbers_to_json(columns->target_means, schema->target_width), "target_deviation",
                   schema->target_deviation);
-    char *text = json_dumps(json, JSON_COMPACT);
+    bool ok = !has_format(&columns->format) ||
+              json_object_set_new(json, "format", format_to_json(&columns->format)) == 0;
+    char *text = ok ? json_dumps(json, JSON_COMPACT) : NULL;
     json_decref(json);
     return text;
 }
@@ -129,20 +162,6 @@ static bool read_names(const json_t *json, struct vocabulary *names)
            names->count == json_array_size(json);
 }
 
-static bool read_column(json_t *json, size_t file_width, struct column *column)
-{
-    const char *name = NULL;
-    json_int_t position;
-    int categorical;
-    if (json_unpack(json, "{s?s sI sb}", "name", &name, "position", &position, "categorical",
-                    &categorical) ||
-        position < 0 || (size_t)position >= file_width)
-        return false;
-    column->position = (size_t)position;
-    column->categorical = categorical;
-    return !name || (column->name = strdup(name));
-}
-
 static bool read_layout(json_t *json, struct schema_columns *columns)
 {
     json_int_t width;
@@ -160,12 +179,12 @@ static bool read_layout(json_t *json, struct schema_columns *columns)
     }
     columns->file_width = (size_t)width;
     columns->count = json_array_size(features);
-    if (columns->count == 0 || !read_column(label, columns->file_width, &columns->label) ||
+    if (columns->count == 0 || !column_from_json(label, columns->file_width, &columns->label) ||
         !(columns->features = calloc(columns->count, sizeof *columns->features)))
         return false;
     for (size_t i = 0; i < columns->count; i++) {
         struct column *feature = &columns->features[i];
-        if (!read_column(json_array_get(features, i), columns->file_width, feature) ||
+        if (!column_from_json(json_array_get(features, i), columns->file_width, feature) ||
             !feature->name != !columns->label.name ||
             feature->position == columns->label.position ||
             (i && feature->position <= feature[-1].position))
@@ -179,12 +198,44 @@ static bool read_categories(const json_t *json, struct schema_columns *columns)
     size_t next = 0;
     for (size_t i = 0; columns->features && i < columns->count; i++) {
         struct column *feature = &columns->features[i];
-        if (feature->categorical &&
+        if (feature->kind == KIND_CATEGORY &&
             (!read_names(json_array_get(json, next++), &feature->categories) ||
              feature->categories.count == 0))
             return false;
     }
     return json_is_array(json) && next == json_array_size(json);
+}
+
+static bool read_format(json_t *json, struct schema_columns *columns)
+{
+    struct format_config format = {0};
+    struct vocabulary gaps = {0};
+    json_t *words;
+    bool ok = json_unpack(json, "{s?s s?s so}", "encoding", &format.encoding, "delimiter",
+                          &format.delimiter, "missing_values", &words) == 0 &&
+              (!format.delimiter || config_delimiter(format.delimiter)) &&
+              vocabulary_add_json(&gaps, words);
+    format.missing_values = (struct names){gaps.names, gaps.count};
+    ok = ok && columns_remember_format(columns, &format);
+    vocabulary_fini(&gaps);
+    return ok;
+}
+
+static bool read_hint(const char *hint, struct schema_columns *columns)
+{
+    if (!hint || !*hint || columns->missing != MISSING_ERROR)
+        return true;
+    json_t *json = json_loads(hint, 0, NULL);
+    bool ok =
+        json && (columns->standardise || read_numbers(json_object_get(json, "means"),
+                                                      columns->count, false, &columns->means));
+    json_decref(json);
+    if (ok && !columns->deviations &&
+        (columns->deviations = calloc(columns->count, sizeof(double))))
+        for (size_t i = 0; i < columns->count; i++)
+            columns->deviations[i] = 1;
+    columns->missing = MISSING_DEFAULT;
+    return ok && columns->deviations;
 }
 
 static bool classes_suit_loss(const struct schema *schema)
@@ -203,19 +254,21 @@ static const char *read_fields(json_t *json, struct schema *schema)
     int loss, missing;
     if (!read_choice(json_object_get(json, "loss"), loss_names, &loss))
         return "loss";
-    if (!read_choice(json_object_get(json, "missing"), missing_spellings, &missing) ||
-        missing == MISSING_DEFAULT)
+    if (!read_choice(json_object_get(json, "missing"), missing_spellings + MISSING_ERROR, &missing))
         return "missing";
     if (!json_is_boolean(json_object_get(json, "standardise")))
         return "standardise";
     schema->loss = (enum loss)loss;
-    columns->missing = (enum missing)missing;
+    columns->missing = (enum missing)(MISSING_ERROR + missing);
     columns->standardise = json_is_true(json_object_get(json, "standardise"));
 
     if (!read_layout(json_object_get(json, "columns"), columns))
         return "columns";
     if (!read_categories(json_object_get(json, "categories"), columns))
         return "categories";
+    json_t *format = json_object_get(json, "format");
+    if (format && !read_format(format, columns))
+        return "format";
     if (columns_need_statistics(columns)) {
         if (!read_numbers(json_object_get(json, "means"), columns->count, false, &columns->means))
             return "means";
@@ -236,7 +289,8 @@ static const char *read_fields(json_t *json, struct schema *schema)
     return NULL;
 }
 
-static enum status read_schema(json_t *json, struct schema *schema, struct error *err)
+static enum status read_schema(json_t *json, const char *hint, struct schema *schema,
+                               struct error *err)
 {
     json_int_t version = json_integer_value(json_object_get(json, "version"));
     if (version > SCHEMA_VERSION)
@@ -245,13 +299,16 @@ static enum status read_schema(json_t *json, struct schema *schema, struct error
                          "up to %d; use a newer one",
                          (long long)version, SCHEMA_VERSION);
     const char *field = version < 1 ? "version" : read_fields(json, schema);
+    if (!field && !read_hint(hint, schema->columns))
+        field = "hint";
     if (field)
         return error_set(err, STATUS_INVALID, "the description of the data is damaged at \"%s\"",
                          field);
     return layout_derive_widths(schema, err);
 }
 
-enum status schema_from_json(const char *text, struct schema **out, struct error *err)
+enum status schema_from_json(const char *text, const char *hint, struct schema **out,
+                             struct error *err)
 {
     json_error_t fault;
     json_t *json = json_loads(text, JSON_REJECT_DUPLICATES, &fault);
@@ -260,7 +317,7 @@ enum status schema_from_json(const char *text, struct schema **out, struct error
                          fault.text);
     struct schema *schema = calloc(1, sizeof *schema);
     enum status status = schema && (schema->columns = calloc(1, sizeof *schema->columns))
-                             ? read_schema(json, schema, err)
+                             ? read_schema(json, hint, schema, err)
                              : error_no_memory(err);
     json_decref(json);
     if (status == STATUS_OK)

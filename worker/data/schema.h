@@ -9,14 +9,14 @@
 #include "common/base/error.h"
 #include "common/config/config.h"
 
-#define SCHEMA_VERSION 1
+#define SCHEMA_VERSION 2 /* A schema that version 1 can express is written as that. */
 
 struct schema_columns;
 
 /* A row's targets are `target_width` floats:
  * - cross_entropy: one, the class number;
  * - binary_cross_entropy: one for each output, from 0 to 1; with one output it is the class number;
- * - mse: one for each output, scaled (see schema_unscale). */
+ * - a regression: one for each output, scaled (see schema_unscale). */
 struct schema {
     enum loss loss;
     size_t input_width;
@@ -36,8 +36,16 @@ struct schema {
 /* One line of JSON for the model's metadata, which the caller frees. NULL when out of memory. */
 char *schema_to_json(const struct schema *schema);
 
-/* Checks every field. The caller owns *out, and must still compare the widths with the layers. */
-enum status schema_from_json(const char *text, struct schema **out, struct error *err);
+/* A job that leaves data.missing unset and meets no gap is stored as older workers store it, with
+ * "missing": "error", so that they can share the job. This text, which may differ between workers,
+ * then says that later gaps are to be filled. It is "" for any other job. The caller frees it; NULL
+ * when out of memory. */
+char *schema_hint(const struct schema *schema);
+
+/* `hint` may be NULL. Checks every field. The caller owns *out, and must still compare the widths
+ * with the layers. */
+enum status schema_from_json(const char *text, const char *hint, struct schema **out,
+                             struct error *err);
 void schema_free(struct schema *schema);
 
 /* The net's output number `output` of a regression, in the user's units. */

@@ -1,5 +1,6 @@
 #include "worker/data/spelling.h"
 
+#include <ctype.h>
 #include <iconv.h>
 #include <stdlib.h>
 #include <string.h>
@@ -7,11 +8,12 @@
 
 #include "worker/data/number.h"
 
-static bool is_ascii(const char *text)
+bool word_is_ascii(struct cell cell)
 {
-    while (*text && !(*text & 0x80))
-        text++;
-    return !*text;
+    unsigned beyond = 0;
+    for (size_t i = 0; i < cell.size; i++)
+        beyond |= (unsigned char)cell.text[i] | ((unsigned char)cell.text[i] - 1u);
+    return beyond < 0x80;
 }
 
 /* The length of the character that the terminated `text` begins with; negative if not UTF-8. */
@@ -21,13 +23,15 @@ static utf8proc_ssize_t character_at(const char *text, utf8proc_int32_t *code)
                             code);
 }
 
-static bool is_utf8(const char *text)
+size_t word_utf8_size(struct cell cell)
 {
+    size_t at = 0;
     utf8proc_int32_t code;
-    for (utf8proc_ssize_t length; *text; text += length)
-        if ((length = character_at(text, &code)) < 0)
-            return false;
-    return true;
+    for (utf8proc_ssize_t length; at < cell.size; at += (size_t)length)
+        if ((length = utf8proc_iterate((const utf8proc_uint8_t *)cell.text + at,
+                                       (utf8proc_ssize_t)(cell.size - at), &code)) < 0)
+            break;
+    return at;
 }
 
 /* A byte that iconv cannot convert stands for the character of that number, as it does on Windows
@@ -61,7 +65,7 @@ char *word_decode(struct cell cell)
     for (size_t i = 0; i < cell.size; i++)
         if (cell.text[i])
             text[size++] = cell.text[i];
-    if (is_ascii(text) || is_utf8(text))
+    if (word_utf8_size((struct cell){text, size}) == size)
         return text;
     char *converted = from_windows_1252(text);
     free(text);
@@ -71,7 +75,7 @@ char *word_decode(struct cell cell)
 static char *decode_and_map(struct cell cell, utf8proc_option_t options)
 {
     char *text = word_decode(cell);
-    if (!text || is_ascii(text))
+    if (!text || word_is_ascii(word_cell(text)))
         return text;
     utf8proc_uint8_t *mapped = NULL;
     utf8proc_map((const utf8proc_uint8_t *)text, 0, &mapped,
@@ -111,9 +115,14 @@ char *word_key(struct cell cell)
     if (!text || number_parse(text, strlen(text), &number)) /* 1.5, -15 and 15 must differ. */
         return text;
     char *to = text;
-    for (const char *at = text; *at; at++)
-        if (!strchr(" \t\n_-.", *at))
-            *to++ = (char)(*at >= 'A' && *at <= 'Z' ? *at - 'A' + 'a' : *at);
+    unsigned char before = ' ';
+    for (const char *at = text; *at; at++) {
+        unsigned char c = (unsigned char)*at, after = (unsigned char)at[1];
+        bool is_sign = c == '-' && (!after || (isdigit(after) && !isalnum(before)));
+        if (is_sign || !strchr(" \t\n_-.", c))
+            *to++ = (char)(c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c);
+        before = c;
+    }
     *to = '\0';
     return text;
 }

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "worker/data/classes.h"
 #include "worker/data/reader.h"
 
 struct stream {
@@ -52,8 +53,14 @@ static enum status start(struct stream *stream, struct error *err)
         return error_no_memory(err);
     enum label_kind kind =
         options->labelled ? label_kind_of(schema->loss, schema->target_width) : LABEL_UNUSED;
-    if (reader_init_for(reader, options->features, options->labels, schema->columns, err) ||
-        reader_bind(reader, schema->columns, kind, false, err))
+    struct reader_options reading = {
+        .features = options->features,
+        .labels = options->labels,
+        .table = {.format = options->format,
+                  .keeps_empty_rows = !options->labelled,
+                  .prompt_width = options->labelled ? 0 : schema->columns->count}};
+    if (reader_init(reader, &reading, schema->columns, err) ||
+        reader_bind(reader, schema->columns, kind, err))
         return err->status;
     if (options->labelled && reader->label_width != schema->target_width)
         return error_set(err, STATUS_INVALID, "%s has %zu labels a row, but the model has %zu",
@@ -104,9 +111,7 @@ static enum status finish_targets(const struct stream *stream, float *targets, s
     }
     size_t number = vocabulary_find(&reader->columns->classes, reader->class_name);
     if (number == VOCABULARY_ABSENT) {
-        error_record(err, STATUS_INVALID,
-                     "the label \"%.60s\" is out of range: it is none of the model's %zu classes",
-                     reader->class_name, stream->schema->class_count);
+        classes_refuse(reader->class_name, &reader->columns->classes, "the model's", err);
         return reader_blame_label(reader, err);
     }
     *targets = (float)number;
@@ -139,6 +144,7 @@ enum status stream_next(struct stream *stream, struct batch *batch, struct error
     while (rows < stream->options.batch_rows) {
         float *targets = stream->targets + rows * stream->schema->target_width;
         bool found;
+        stream->reader.table.hurried = !labelled && rows > 0;
         if (reader_next(&stream->reader, stream->values, targets, &found, err))
             return err->status;
         if (!found)
@@ -157,7 +163,7 @@ enum status stream_next(struct stream *stream, struct batch *batch, struct error
                             .usable = stream->usable,
                             .kept = (const char *const *)stream->kept};
     /* Predictions are written at once, but a score can wait for the whole file's evidence. */
-    return labelled && rows ? STATUS_OK : table_check_mark(&stream->reader.table, err);
+    return labelled && rows ? STATUS_OK : value_check_mark(&stream->reader.table, err);
 }
 
 const char *stream_kept_name(const struct stream *stream, size_t index)
@@ -170,4 +176,12 @@ const char *stream_kept_name(const struct stream *stream, size_t index)
 struct stream_counts stream_counts(const struct stream *stream)
 {
     return (struct stream_counts){stream->unusable_rows, stream->reader.unknown_categories};
+}
+
+const char *stream_warning(const struct stream *stream, size_t index)
+{
+    for (int i = 0; i < ODDITY_COUNT; i++)
+        if (stream->reader.table.warnings[i] && index-- == 0)
+            return stream->reader.table.warnings[i];
+    return NULL;
 }

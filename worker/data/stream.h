@@ -11,7 +11,8 @@
  *     gap in a label   error    the row is not usable      the row is not usable
  *
  * An unknown category is all zeros and is counted. An unknown class is an error. Without
- * `labelled` the label is never looked at. Blank lines are not rows. */
+ * `labelled` the label is never looked at. Blank lines are not rows, but without `labelled` a row
+ * of empty cells is one. */
 #ifndef PSD_DATA_STREAM_H
 #define PSD_DATA_STREAM_H
 
@@ -30,7 +31,8 @@ struct stream_options {
     bool labelled;
     const char *const *keep; /* Columns of a table, by name or 0-based index, to hand through. */
     size_t keep_count;
-    size_t batch_rows; /* The most rows in a batch; above 0. */
+    size_t batch_rows;           /* The most rows in a batch; above 0. */
+    struct format_config format; /* Of a table, but for missing_values, which are the model's. */
 };
 
 /* The stream owns the arrays, which last until the next call. */
@@ -55,7 +57,8 @@ enum status stream_open(const struct schema *schema, const struct stream_options
                         struct stream **out, struct error *err);
 void stream_free(struct stream *stream);
 
-/* With `labelled`, a file that ends without one usable row is an error. */
+/* With `labelled`, a file that ends without one usable row is an error. Without it, a batch holds
+ * no more than a pipe has ready, once it has a row. */
 enum status stream_next(struct stream *stream, struct batch *batch, struct error *err);
 
 /* The header's name for options.keep[index], or else that text itself. Lasts until stream_free. */
@@ -63,5 +66,8 @@ const char *stream_kept_name(const struct stream *stream, size_t index);
 
 /* So far. Worth a warning at the end if either is above 0. */
 struct stream_counts stream_counts(const struct stream *stream);
+
+/* What else was odd about the file so far. NULL after the last. */
+const char *stream_warning(const struct stream *stream, size_t index);
 
 #endif

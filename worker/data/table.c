@@ -1,7 +1,6 @@
 #include "worker/data/table.h"
 
 #include <inttypes.h>
-#include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -9,10 +8,14 @@
 
 #include "common/base/text.h"
 #include "common/base/util.h"
-#include "worker/data/number.h"
+#include "worker/data/foreign.h"
+#include "worker/data/sample.h"
 
 #define QUOTED_BYTES_MAX 60
 #define LISTED_NAMES_MAX 12
+/* How long a pipe may pause before the rows so far are dealt with. */
+#define SAMPLE_PATIENCE_MS 100
+#define ROW_PATIENCE_MS 5
 #define SHARED (-1)
 
 static enum status blame_line(const struct table *table, struct error *err)
@@ -60,34 +63,132 @@ static enum status refuse_row(const struct table *table, enum csv_result result,
     return blame_line(table, err);
 }
 
+void table_warn(struct table *table, enum oddity oddity, const char *text)
+{
+    if (!table->warnings[oddity])
+        table->warnings[oddity] = strdup(text);
+}
+
+static void warn_of_line(struct table *table, enum oddity oddity, const char *text)
+{
+    char line[ERROR_TEXT_MAX];
+    snprintf(line, sizeof line, "%.300s:%" PRId64 ": %s", table->name, table->line, text);
+    table_warn(table, oddity, line);
+}
+
+void table_check_encoding(struct table *table, struct cell cell)
+{
+    if (!table->warnings[ODDITY_ENCODING] && word_utf8_size(cell) < cell.size)
+        warn_of_line(table, ODDITY_ENCODING,
+                     "the text is not UTF-8, so it is read as Windows-1252; if it is in another "
+                     "encoding, name that with data.encoding or --encoding, such as windows-1251");
+}
+
+/* Whether each of the next lines has as many delimiters as a row. */
+static bool lines_look_like_rows(const struct table *table, int64_t count)
+{
+    size_t cells = 1;
+    for (const char *at = table->lines.start; count > 0; at++) {
+        if (at < table->lines.end && *at != '\n') {
+            cells += *at == table->dialect.delimiter;
+            continue;
+        }
+        if (cells != table->dialect.cells || cells == 1)
+            return false;
+        count = at < table->lines.end ? count - 1 : 0;
+        cells = 1;
+    }
+    return true;
+}
+
+/* Tab-separated files are often written without quoting, and hardly ever have tabs in a cell. */
+static enum csv_result split_row(struct table *table)
+{
+    const struct lines *lines = &table->lines;
+    size_t size = (size_t)(lines->end - lines->start);
+    char delimiter = table->dialect.delimiter;
+    struct record *record = &table->record;
+    enum csv_result result = csv_split(lines->start, size, lines->final, delimiter, record);
+    if (result == CSV_NEEDS_MORE || (result == CSV_OK && record->lines == 1) || delimiter == ' ' ||
+        !lines_look_like_rows(table, result == CSV_OK ? record->lines : 1))
+        return result;
+    if (delimiter != '\t' || table->options.first_rules) {
+        warn_of_line(table, ODDITY_STRAY_QUOTE,
+                     "a quote joins this line and those below into one row, though each looks like "
+                     "a row of its own; if the quote is a stray one, remove it");
+        return result;
+    }
+    enum csv_result literal = csv_split_line(lines->start, size, lines->final, delimiter, record);
+    if (literal == CSV_OK)
+        warn_of_line(table, ODDITY_STRAY_QUOTE,
+                     "a stray quote opens a cell; it is read as text, and the line as one row");
+    table->departs = true;
+    return literal;
+}
+
+/* Delimiters alone, or "", as opposed to a blank line. */
+static bool is_empty_row(const struct table *table)
+{
+    const struct record *record = &table->record;
+    return (record->count == table->dialect.width || record->count == table->dialect.cells) &&
+           (record->count > 1 || memchr(table->lines.start, '"', record->size));
+}
+
 static enum status read_record(struct table *table, bool *found, struct error *err)
 {
     struct lines *lines = &table->lines;
     *found = false;
     while (!*found && (lines->start < lines->end || !lines->final)) {
         table->line = table->next_line;
-        enum csv_result result = csv_split(lines->start, (size_t)(lines->end - lines->start),
-                                           lines->final, table->dialect.delimiter, &table->record);
+        enum csv_result result = split_row(table);
         if (result == CSV_NEEDS_MORE) {
+            if (table->hurried && input_stalls(lines->input, ROW_PATIENCE_MS))
+                return STATUS_OK;
             if (lines_fill(lines, err))
                 return err->status;
             continue;
         }
         if (result != CSV_OK)
             return refuse_row(table, result, err);
+        *found =
+            table->record.filled > 0 || (table->options.keeps_empty_rows && is_empty_row(table));
         lines->start += table->record.size;
         table->next_line += table->record.lines;
-        *found = table->record.filled > 0;
         table->ends_abruptly = *found && lines->start[-1] != '\n';
     }
     return STATUS_OK;
 }
 
+/* As when files were joined with cat. */
+static bool repeats_header(const struct table *table)
+{
+    const struct record *record = &table->record;
+    size_t width = table->dialect.width, lacking = table->dialect.short_header;
+    if (!table->last_name || record->filled + lacking != width ||
+        !cell_equals(record->cells[record->filled - 1], table->last_name))
+        return false;
+    bool same = true;
+    for (size_t i = 0; same && i < record->filled; i++) {
+        char *name = word_normalise(record->cells[i]);
+        same = name && strcmp(name, table->names[i + lacking]) == 0;
+        free(name);
+    }
+    return same;
+}
+
 enum status table_next(struct table *table, bool *found, struct error *err)
 {
     bool ended_abruptly = table->ends_abruptly;
-    if (read_record(table, found, err))
-        return err->status;
+    table->misshapen = false;
+    for (;;) {
+        if (read_record(table, found, err))
+            return err->status;
+        if (!*found || !repeats_header(table))
+            break;
+        warn_of_line(table, ODDITY_REPEATED_HEADER,
+                     "the header comes again; such lines are skipped");
+        table->departs = true;
+    }
     table->ends_abruptly |= ended_abruptly;
     const struct record *record = &table->record;
     size_t width = table->dialect.width;
@@ -95,11 +196,13 @@ enum status table_next(struct table *table, bool *found, struct error *err)
         (record->count == table->dialect.cells && record->filled <= width))
         return STATUS_OK;
 
+    table->misshapen = true;
     const char *advice = "";
     if (record->count < width && table->ends_abruptly)
         advice = "; is the file truncated?";
     else if (record->count < width && table->line == table->dialect.line)
-        advice = "; a header must name every column, and only a header may have a title above it";
+        advice = "; a header must name every column, and a title without a header below it needs "
+                 "data.skip_rows or --skip-rows";
     else if (record->count == 1)
         advice = "; remove any text that is not part of the table";
     else if (record->count > width)
@@ -121,6 +224,20 @@ static enum status read_header(struct table *table, struct error *err)
     if (read_record(table, &found, err))
         return err->status;
     struct cell *cells = table->record.cells;
+    size_t width = table->dialect.width;
+    if (table->record.count + table->dialect.short_header < width) {
+        error_record(err, STATUS_INVALID, "the header has %zu cells, but the table has %zu columns",
+                     table->record.count, width);
+        return blame_line(table, err);
+    }
+    if (table->dialect.short_header) {
+        memmove(cells + 1, cells, (width - 1) * sizeof *cells);
+        cells[0].size = 0;
+    }
+    struct cell last = cells[width - 1];
+    if (width > 1 && !cell_is_number(last) && !table->options.first_rules &&
+        !(table->last_name = strndup(last.text, last.size)))
+        return error_no_memory(err);
     if (cells[0].size > 2 && memcmp(cells[0].text, "# ", 2) == 0) /* As numpy.savetxt writes it. */
         cells[0] = (struct cell){cells[0].text + 2, cells[0].size - 2};
 
@@ -135,6 +252,7 @@ static enum status read_header(struct table *table, struct error *err)
                          i, DATA_NAME_MAX);
             return blame_line(table, err);
         }
+        table_check_encoding(table, cells[i]);
         char *key = word_key(cells[i]);
         bool ok = names && key && (names[i] = word_normalise(cells[i])) &&
                   index_name(table->by_name, names[i], i) && index_name(table->by_key, key, i);
@@ -153,23 +271,72 @@ static bool holds_sample(const struct lines *lines)
     return rows == DIALECT_SAMPLE_ROWS || lines->final || lines->end - lines->start > DATA_LINE_MAX;
 }
 
-enum status table_init(struct table *table, struct input *input, const struct vocabulary *expected,
-                       struct error *err)
+static enum status skip_lines(struct table *table, struct error *err)
 {
-    *table = (struct table){.name = input->name};
     struct lines *lines = &table->lines;
-    if (!record_init(&table->record))
-        return error_no_memory(err);
-    if (lines_init(lines, input, err))
-        return err->status;
-    while (!holds_sample(lines))
+    for (int64_t left = table->options.format.skip_rows; left > 0;) {
+        char *line_end = memchr(lines->start, '\n', (size_t)(lines->end - lines->start));
+        lines->start = line_end ? line_end + 1 : lines->end;
+        left -= line_end != NULL;
+        if (!line_end && lines->final)
+            return error_set(err, STATUS_INVALID, "%s has fewer lines than the %" PRId64 " to skip",
+                             table->name, table->options.format.skip_rows);
+        if (!line_end && lines_fill(lines, err))
+            return err->status;
+    }
+    return STATUS_OK;
+}
+
+static enum status detect(struct table *table, struct error *err)
+{
+    const struct table_options *options = &table->options;
+    struct lines *lines = &table->lines;
+    const char *delimiter = options->format.delimiter;
+    struct dialect_clues clues = {(char)(delimiter ? config_delimiter(delimiter) : 0),
+                                  options->likely_delimiter, options->format.header,
+                                  options->expected};
+    for (;;) {
+        bool enough = holds_sample(lines);
+        struct cell text = {lines->start, (size_t)(lines->end - lines->start)};
+        if (enough || (options->prompt_width && input_stalls(lines->input, SAMPLE_PATIENCE_MS))) {
+            if ((!options->format.skip_rows && foreign_refuse_text(table->name, text, err)) ||
+                dialect_detect(text.text, text.size, lines->final, &clues, &table->record,
+                               &table->dialect, err))
+                return err->status;
+            /* Alone, a line could be a title, or a header whose delimiter is in doubt. */
+            const struct dialect *dialect = &table->dialect;
+            bool has_values =
+                dialect->rows > dialect->title_rows + (dialect->header != HEADER_ABSENT);
+            if (enough || (has_values && dialect->width >= options->prompt_width))
+                return STATUS_OK;
+        }
         if (lines_fill(lines, err))
             return err->status;
-    if (dialect_detect(lines->start, (size_t)(lines->end - lines->start), lines->final, expected,
-                       &table->record, &table->dialect, err))
+    }
+}
+
+enum status table_init(struct table *table, struct input *input,
+                       const struct table_options *options, struct error *err)
+{
+    *table = (struct table){.name = input->name, .options = *options};
+    const struct names *gaps = &options->format.missing_values;
+    for (size_t i = 0; i < gaps->count; i++)
+        table->number_is_gap |= cell_is_number(word_cell(gaps->items[i]));
+    if (!record_init(&table->record))
+        return error_no_memory(err);
+    if (lines_init(&table->lines, input, options->format.encoding, err) || skip_lines(table, err) ||
+        detect(table, err))
         return err->status;
-    lines->start += table->dialect.offset;
-    table->line = table->next_line = table->dialect.line;
+
+    struct dialect *dialect = &table->dialect;
+    table->line = table->next_line = 1 + options->format.skip_rows;
+    dialect->line += options->format.skip_rows;
+    if (dialect->header == HEADER_ABSENT && dialect->has_bare_title)
+        warn_of_line(table, ODDITY_TITLE, "a line of one cell is taken for a title, and skipped");
+    if (dialect->header != HEADER_ABSENT || dialect->title_rows) { /* Else empty rows may count. */
+        table->lines.start += dialect->offset;
+        table->line = table->next_line = dialect->line;
+    }
 
     if (table->dialect.width == 0) {
         bool found;
@@ -180,7 +347,7 @@ enum status table_init(struct table *table, struct input *input, const struct vo
     if (table->dialect.header == HEADER_UNCLEAR) {
         error_record(err, STATUS_INVALID,
                      "the first row is rising numbers, which could be column names or "
-                     "values; begin the file with a header whose names hold letters");
+                     "values; say which with data.header or --header, true or false");
         return blame_line(table, err);
     }
     return table->dialect.header == HEADER_PRESENT ? read_header(table, err) : STATUS_OK;
@@ -191,6 +358,10 @@ void table_fini(struct table *table)
     for (size_t i = 0; table->names && i < table->dialect.width; i++)
         free(table->names[i]);
     free(table->names);
+    for (int i = 0; i < ODDITY_COUNT; i++)
+        free(table->warnings[i]);
+    free(table->last_name);
+    free(table->scratch);
     json_decref(table->by_name);
     json_decref(table->by_key);
     record_fini(&table->record);
@@ -244,137 +415,5 @@ enum status table_find(const struct table *table, const char *name, size_t *colu
         strtoul(name, NULL, 10) >= table->dialect.width)
         return table_find_name(table, name, column, err);
     *column = strtoul(name, NULL, 10);
-    return STATUS_OK;
-}
-
-static const char *mark_name(char mark)
-{
-    return mark == '.' ? "point" : "comma";
-}
-
-/* A file has one decimal mark. Semicolons go with decimal commas and other delimiters with points;
- * a file that pairs them otherwise must have one number that shows it. */
-static enum status note_mark(struct table *table, size_t column, struct cell cell, char mark,
-                             struct error *err)
-{
-    if (table->mark && mark != table->mark)
-        return table_blame(table, column, err,
-                           ", but line %" PRId64 " has a number with a %s; use one decimal mark "
-                           "and no thousands separators",
-                           table->mark_line, mark_name(table->mark));
-    table->mark_is_certain = (mark == ',') == (table->dialect.delimiter == ';') ||
-                             !number_could_be_grouped(cell.text, cell.size);
-    if (!table->mark) {
-        table->mark = mark;
-        table->mark_line = table->line;
-        table_blame(table, column, &table->mark_doubt,
-                    ", and no number shows whether the %s marks decimals or thousands; remove "
-                    "thousands separators, or add a 0 to this number's decimals",
-                    mark_name(mark));
-    }
-    return STATUS_OK;
-}
-
-enum status table_check_mark(const struct table *table, struct error *err)
-{
-    if (!table->mark || table->mark_is_certain)
-        return STATUS_OK;
-    *err = table->mark_doubt;
-    return STATUS_INVALID;
-}
-
-static bool has_known_mark(const struct table *table, struct number number)
-{
-    return !number.mark || (number.mark == table->mark && table->mark_is_certain);
-}
-
-/* Every cell but a number with the file's known mark. */
-__attribute__((noinline)) static enum status read_unusual(struct table *table, size_t column,
-                                                          float *value, const char *advice,
-                                                          struct error *err)
-{
-    static const char minus_sign[] = "\xe2\x88\x92";
-    *value = NAN;
-    if (cell_is_gap(table->record.cells[column]))
-        return STATUS_OK;
-    char *text = word_normalise(table->record.cells[column]);
-    if (!text)
-        return error_no_memory(err);
-    struct cell cell = word_cell(text);
-    if (strncmp(text, minus_sign, 3) == 0) {
-        text[2] = '-';
-        cell = word_cell(text + 2);
-    }
-
-    struct number number = {.value = NAN};
-    enum status status = STATUS_OK;
-    if (!cell_is_gap(cell) && !number_parse(cell.text, cell.size, &number)) {
-        bool grouped = strpbrk(cell.text, "0123456789") && strpbrk(cell.text, ".,' ") &&
-                       !cell.text[strspn(cell.text, "+-0123456789.,' ")];
-        const char *hint = grouped ? "remove any thousands separators, or " : "";
-        if (!grouped && table->line == table->dialect.line)
-            hint = "no header was found, so add one (below any title), or ";
-        status = table_blame(table, column, err, ", which is not a number; %s%s", hint, advice);
-    } else if (isinf(number.value)) {
-        status = table_blame(table, column, err, ", beyond float32's range of about 3.4e38");
-    } else if (!has_known_mark(table, number)) {
-        status = note_mark(table, column, cell, number.mark, err);
-    }
-    *value = number.value;
-    free(text);
-    return status;
-}
-
-enum status table_numbers(struct table *table, const size_t *columns, size_t count, float *values,
-                          bool *gaps, const char *advice, struct error *err)
-{
-    for (size_t i = 0; i < count; i++) {
-        i += number_parse_plain(table->record.cells, columns + i, count - i,
-                                table->mark_is_certain ? table->mark : 0, values + i);
-        if (i == count)
-            break;
-        struct cell cell = table->record.cells[columns[i]];
-        struct number number;
-        if (!number_parse(cell.text, cell.size, &number) || isinf(number.value) ||
-            !has_known_mark(table, number)) {
-            if (read_unusual(table, columns[i], &number.value, advice, err))
-                return err->status;
-            *gaps |= isnan(number.value) != 0;
-        }
-        values[i] = number.value + 0.0f; /* A spreadsheet saves -0 as 0. */
-    }
-    return STATUS_OK;
-}
-
-static void drop_idle_decimals(char *word, char delimiter)
-{
-    size_t size = strlen(word);
-    struct number number;
-    if (!number_parse(word, size, &number) || !number.mark || strpbrk(word, "eE"))
-        return;
-    if (number.mark == ',' && delimiter != ';' && number_could_be_grouped(word, size))
-        return;
-    char *mark = strchr(word, number.mark), *end = word + size;
-    if (mark == word || mark[-1] < '0')
-        return;
-    *mark = '.';
-    while (end[-1] == '0')
-        end--;
-    *(end == mark + 1 ? mark : end) = '\0';
-}
-
-enum status table_word(const struct table *table, size_t column, char word[DATA_NAME_MAX + 1],
-                       struct error *err)
-{
-    char *text = word_normalise(table->record.cells[column]);
-    if (!text)
-        return error_no_memory(err);
-    struct cell cell = word_cell(text);
-    text_copy(word, DATA_NAME_MAX + 1, cell_is_gap(cell) ? "" : text);
-    free(text);
-    if (cell.size > DATA_NAME_MAX)
-        return table_blame(table, column, err, ", over the limit of %d bytes for a name",
-                           DATA_NAME_MAX);
-    drop_idle_decimals(word, table->dialect.delimiter);
     return STATUS_OK;
 }

@@ -8,6 +8,7 @@
 #include <stdint.h>
 
 #include "common/base/error.h"
+#include "common/config/config.h"
 #include "worker/data/csv.h"
 #include "worker/data/dialect.h"
 #include "worker/data/input.h"
@@ -16,14 +17,45 @@
 #include "worker/data/spelling.h"
 #include "worker/data/vocabulary.h"
 
+/* What it points to must outlive the table. */
+struct table_options {
+    struct format_config format;
+    char likely_delimiter;
+    const struct vocabulary *expected; /* As in struct dialect_clues. */
+    /* For predictions: a row of empty cells counts, and a pipe that pauses is judged by the rows so
+     * far once they have `prompt_width` columns. */
+    bool keeps_empty_rows;
+    size_t prompt_width;
+    bool first_rules; /* See struct data_options. */
+};
+
+/* What is worth a warning. A table keeps the first of each kind. */
+enum oddity {
+    ODDITY_ENCODING,
+    ODDITY_TITLE,
+    ODDITY_STRAY_QUOTE,
+    ODDITY_REPEATED_HEADER,
+    ODDITY_CODES,
+    ODDITY_GAP_AS_CLASS,
+    ODDITY_COUNT,
+};
+
 /* Zeroed, it is fit for table_fini. */
 struct table {
     const char *name;
+    struct table_options options;
     struct dialect dialect;
     char **names;         /* dialect.width of them, or NULL without a header. */
     struct record record; /* The current row. */
     int64_t line;         /* Where it starts. */
     bool ends_abruptly;   /* The last row has no line end. */
+    bool misshapen;       /* table_next refused a row for its number of cells, and could go on. */
+    bool hurried; /* The caller may set this: table_next then finds no row rather than wait. */
+    bool departs; /* It has read something as the first rules would not. */
+    char *warnings[ODDITY_COUNT];
+    char *last_name; /* The header's last cell as it was written, unless it is a number. */
+    char *scratch;
+    bool number_is_gap;   /* Some number is among format.missing_values. */
     char mark;            /* The decimal mark, once a number has had one. */
     bool mark_is_certain; /* It cannot be a thousands separator. */
     int64_t mark_line;
@@ -33,10 +65,10 @@ struct table {
     json_t *by_name, *by_key; /* Each column's number, or -1 for what several share. */
 };
 
-/* Reads up to the first row of values. `expected` is as for dialect_detect. Call table_fini
+/* Reads up to the first row of values. Call table_fini
  * whatever the result. */
-enum status table_init(struct table *table, struct input *input, const struct vocabulary *expected,
-                       struct error *err);
+enum status table_init(struct table *table, struct input *input,
+                       const struct table_options *options, struct error *err);
 void table_fini(struct table *table);
 
 /* Finds a column by its exact name, or else by its word_key. */
@@ -50,21 +82,14 @@ enum status table_find(const struct table *table, const char *name, size_t *colu
 /* Moves to the next row that is not blank, and checks its number of cells. */
 enum status table_next(struct table *table, bool *found, struct error *err);
 
-/* The cells of the current row in `columns` as finite numbers, with NaN for a gap. `advice` ends
- * the message about a cell that is neither. Sets *gaps if there is one. */
-enum status table_numbers(struct table *table, const size_t *columns, size_t count, float *values,
-                          bool *gaps, const char *advice, struct error *err);
-
-/* A cell as the name of a category or class; "" for a gap. 2, 2.0 and 2,0 are all "2". */
-enum status table_word(const struct table *table, size_t column, char word[DATA_NAME_MAX + 1],
-                       struct error *err);
-
-/* Fails if every decimal mark so far could as well be a thousands separator, and the delimiter does
- * not settle it. Call it before trusting the numbers. */
-enum status table_check_mark(const struct table *table, struct error *err);
-
 /* Records `FILE:LINE: column "NAME" is "CELL"` and the rest, and returns STATUS_INVALID. */
 enum status table_blame(const struct table *table, size_t column, struct error *err,
                         const char *format, ...) PRINTF_LIKE(4);
+
+/* Keeps the text as a warning, unless there is one of this kind. */
+void table_warn(struct table *table, enum oddity oddity, const char *text);
+
+/* Warns if the cell, which is about to serve as a name, is not UTF-8. */
+void table_check_encoding(struct table *table, struct cell cell);
 
 #endif

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/base/text.h"
 #include "worker/data/number.h"
 #include "worker/data/spelling.h"
 
@@ -105,4 +106,23 @@ bool vocabulary_add_json(struct vocabulary *vocabulary, const json_t *names)
             return false;
     }
     return json_is_array(names);
+}
+
+void vocabulary_list(const struct vocabulary *vocabulary, char *text, size_t capacity)
+{
+    static const size_t room_for_one = 64;
+
+    size_t i = 0;
+    text[0] = '\0';
+    for (; i < vocabulary->count && strlen(text) + room_for_one < capacity; i++)
+        text_append(text, capacity, "%s\"%.40s\"", i ? ", " : "", vocabulary->names[i]);
+    if (i < vocabulary->count)
+        text_append(text, capacity, " and %zu more", vocabulary->count - i);
+}
+
+json_t *message_to_json(const char *text)
+{
+    char printable[2 * ERROR_TEXT_MAX];
+    text_printable(printable, sizeof printable, text);
+    return json_stringn(printable, word_utf8_size(word_cell(printable)));
 }

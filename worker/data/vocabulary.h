@@ -34,4 +34,10 @@ json_t *vocabulary_to_json(const struct vocabulary *vocabulary);
 /* Adds an array's names. False if it is anything else, or when out of memory. */
 bool vocabulary_add_json(struct vocabulary *vocabulary, const json_t *names);
 
+/* Writes the first names, in quotes and with commas between, and how many more there are. */
+void vocabulary_list(const struct vocabulary *vocabulary, char *text, size_t capacity);
+
+/* A message as a JSON string, though it may have been cut inside a character. */
+json_t *message_to_json(const char *text);
+
 #endif

@@ -1,8 +1,6 @@
 /* How much each training row counts: its cell of data.weight times its class's weight. */
 #include <stdlib.h>
-#include <string.h>
 
-#include "common/base/text.h"
 #include "worker/data/loaded.h"
 
 #define LISTED_SIZE 200
@@ -66,9 +64,8 @@ static enum status assign(double *weights, const struct vocabulary *classes,
         const char *name = given->classes.items[i];
         size_t number = vocabulary_find(classes, name);
         if (number == VOCABULARY_ABSENT) {
-            char listed[LISTED_SIZE] = "";
-            for (size_t j = 0; j < classes->count; j++)
-                text_append(listed, sizeof listed, "%s\"%s\"", j ? ", " : "", classes->names[j]);
+            char listed[LISTED_SIZE];
+            vocabulary_list(classes, listed, sizeof listed);
             return error_set(err, STATUS_INVALID,
                              "model.class_weight names \"%.60s\", which is not a class; the "
                              "classes are %s",

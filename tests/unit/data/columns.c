@@ -31,7 +31,8 @@ Test(columns, gaps_are_dropped_or_filled)
 
     job.data.missing = MISSING_MEAN;
     expect_rows(load(), SET_TRAIN, 3, "1 0 1 > 1; 3 1 0 > 2; 5 0 0 > 3");
-    expect_text_refusal("x,hue,y\n,red,1\n,red,2\n", "column \"x\" has no value");
+    cr_expect(describes(load_text("x,hue,y\n,red,1\n,red,2\n"), "left out: \"x\" (empty)"));
+    expect_text_refusal("x,hue,y\n,,1\n,,2\n", "has no column to learn from");
 }
 
 Test(columns, numbers_and_targets_are_standardised_but_one_hot_inputs_are_not)

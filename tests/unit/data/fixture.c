@@ -10,6 +10,8 @@
 #include "common/base/util.h"
 
 struct layer_config last_layer;
+char *base;
+bool first_rules;
 struct config job = {
     .cluster.workers = 1,
     .model = {.layers = &last_layer, .layer_count = 1, .loss = LOSS_MSE},
@@ -28,6 +30,7 @@ void fixture_enter(void)
 
 void fixture_leave(void)
 {
+    free(base);
     while (loaded_count)
         data_free(loaded[--loaded_count]);
     DIR *files = opendir(folder);
@@ -73,13 +76,25 @@ void put_npy(const char *path, const char *descr, bool fortran, const char *shap
     put_bytes(path, file, 128 + size);
 }
 
+static struct schema *read_base(void)
+{
+    struct schema *schema = NULL;
+    struct error err;
+    if (base)
+        cr_assert_eq(schema_from_json(base, NULL, &schema, &err), STATUS_OK, "%s", err.text);
+    return schema;
+}
+
 enum status load_workers(struct data **workers, int count, struct error *err)
 {
     psd_bytes offers[8];
     job.cluster.workers = count;
     for (int task = 0; task < count; task++) {
         cr_assert_lt(loaded_count, COUNT_OF(loaded));
-        enum status status = data_load(&job, task, &workers[task], err);
+        enum status status = data_load(
+            &job,
+            (struct data_options){.task = task, .base = read_base(), .first_rules = first_rules},
+            &workers[task], err);
         if (status != STATUS_OK)
             return status;
         loaded[loaded_count++] = workers[task];

@@ -14,6 +14,8 @@
 /* The job under test: mse on "t.csv", `units: auto`, nothing normalised. Tests change it. */
 extern struct config job;
 extern struct layer_config last_layer;
+extern char *base; /* The schema of model.init, or NULL. It is freed when the test ends. */
+extern bool first_rules;
 
 void fixture_enter(void);
 void fixture_leave(void);

@@ -14,21 +14,27 @@
 #define TRAINING "id,y,x,hue\nk1,dog,2,red\nk2,cat,6,blue\n"
 #define TRAINING_INPUTS "-1 0 1; 1 1 0"
 
-static char stored[1024];
+static char stored[1024], stored_2[1024];
 static struct schema *schema;
 static struct stream_options options = {.features = "in", .batch_rows = 2};
 static struct stream_counts counts;
 static char rows[1024], kept[1024];
 static struct error err;
 
+static void read_fixture(const char *path, char text[1024])
+{
+    FILE *file = fopen(path, "r");
+    cr_assert(file);
+    cr_expect(fgets(text, 1024, file));
+    fclose(file);
+    text[strcspn(text, "\n")] = '\0';
+}
+
 static void enter(void)
 {
-    FILE *file = fopen("tests/fixtures/schema-v1.json", "r");
-    cr_assert(file);
-    cr_expect(fgets(stored, sizeof stored, file));
-    fclose(file);
-    stored[strcspn(stored, "\n")] = '\0';
-    cr_assert_eq(schema_from_json(stored, &schema, &err), STATUS_OK, "%s", err.text);
+    read_fixture("tests/fixtures/schema-v1.json", stored);
+    read_fixture("tests/fixtures/schema-v2.json", stored_2);
+    cr_assert_eq(schema_from_json(stored, NULL, &schema, &err), STATUS_OK, "%s", err.text);
     fixture_enter();
 }
 
@@ -43,11 +49,13 @@ TestSuite(stream, .init = enter, .fini = leave, .timeout = 60);
 /* Replaces the schema with that of the job, by way of its JSON. */
 static void train(void)
 {
-    char *text = schema_to_json(data_schema(load()));
+    const struct schema *trained = data_schema(load());
+    char *text = schema_to_json(trained), *hint = schema_hint(trained);
     schema_free(schema);
     schema = NULL;
-    cr_expect_eq(schema_from_json(text, &schema, &err), STATUS_OK, "%s", err.text);
+    cr_expect_eq(schema_from_json(text, hint, &schema, &err), STATUS_OK, "%s", err.text);
     free(text);
+    free(hint);
 }
 
 static enum status read_all(const char *text)
@@ -96,7 +104,7 @@ Test(stream, training_writes_the_stored_format)
 Test(stream, a_damaged_schema_is_refused)
 {
     static const char *const changes[][3] = {
-        {"version", "2", "use a newer one"},
+        {"version", "3", "use a newer one"},
         {"loss", "\"hinge\"", "\"loss\""},
         {"loss", "\"mse\"", "\"classes\""},
         {"columns", "{\"width\": 0}", "\"columns\""},
@@ -104,6 +112,7 @@ Test(stream, a_damaged_schema_is_refused)
          "{\"width\": 1, \"features\": [{\"position\": 1, \"categorical\": false}], "
          "\"label\": {\"position\": 0, \"categorical\": false}}",
          "\"columns\""},
+        {"format", "{\"delimiter\": \"ab\", \"missing_values\": []}", "\"format\""},
         {"means", "[1]", "\"means\""},
         {"deviations", "[0, 1]", "\"deviations\""},
         {"categories", "[[]]", "\"categories\""},
@@ -116,11 +125,11 @@ Test(stream, a_damaged_schema_is_refused)
         json_t *json = json_loads(stored, 0, NULL);
         json_object_set_new(json, changes[i][0], json_loads(changes[i][1], JSON_DECODE_ANY, NULL));
         char *text = json_dumps(json, 0);
-        expect_error(schema_from_json(text, &damaged, &err), &err, changes[i][2]);
+        expect_error(schema_from_json(text, NULL, &damaged, &err), &err, changes[i][2]);
         free(text);
         json_decref(json);
     }
-    expect_error(schema_from_json("{", &damaged, &err), &err, "not JSON");
+    expect_error(schema_from_json("{", NULL, &damaged, &err), &err, "not JSON");
 }
 
 Test(stream, columns_are_matched_by_name_or_else_by_position)
@@ -210,6 +219,8 @@ Test(stream, a_written_cell_stays_text_in_a_spreadsheet)
         {" @x", "' @x"},      {"-2+3", "'-2+3"},
         {"+A1", "'+A1"},      {"\tx", "\"'\tx\""},
         {"a;=1", "\"a;=1\""}, {"=\"a\",b", "\"'=\"\"a\"\",b\""},
+        {"+", "+"},           {"--", "--"},
+        {"+/-", "+/-"},       {"-ve", "'-ve"},
         {"a\nb", "\"a\nb\""},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
@@ -220,4 +231,50 @@ Test(stream, a_written_cell_stays_text_in_a_spreadsheet)
         fclose(file);
         cr_expect_str_eq(text, cases[i][1]);
     }
+}
+
+Test(stream, a_record_of_gaps_is_a_row)
+{
+    expect_read("x,hue\n2,red\n,\n\n6,blue\n", "-1 0 1; unusable; 1 1 0");
+    put_text("t.csv", "x,y\n2,1\n6,1\n");
+    train();
+    expect_read("x\n1\n\"\"\n\n3\n", "1; 4; 3");
+    expect_read("\"\"\n1\n", "4; 1");
+    job.data.missing = MISSING_ERROR;
+    train();
+    expect_read("x,y\n1,1\n,\n", "1; unusable");
+    expect_error(read_all("x,y\n,1\n"), &err, "a missing value");
+}
+
+Test(stream, a_near_class_is_pointed_out)
+{
+    options.labelled = true;
+    expect_error(read_all("x,hue,y\n2,red,dog.\n"), &err,
+                 "classes, \"cat\", \"dog\"; if it means \"dog\"");
+}
+
+/* Training on this, with these keys, makes the fixture. */
+Test(stream, version_2_keeps_dates_origins_codes_and_the_format)
+{
+    job.model.loss = LOSS_CROSS_ENTROPY;
+    job.data.normalize = NORMALIZE_DEFAULT;
+    job.data.format = (struct format_config){
+        .delimiter = "!", .encoding = "cp1251", .missing_values = {(char *[]){"-"}, 1}};
+    const char *text =
+        "day!time!y\n13/01/1970!1760000001!4.1\n15/01/1970!1760000003!4.10\n-!-!4.1\n";
+    char *written = schema_to_json(data_schema(load_text(text)));
+    cr_expect_str_eq(written, stored_2);
+    free(written);
+
+    schema_free(schema);
+    cr_assert_eq(schema_from_json(stored_2, NULL, &schema, &err), STATUS_OK, "%s", err.text);
+    options.labelled = true;
+    char trained[1024];
+    text_copy(trained, sizeof trained, show(load(), SET_TRAIN, 3));
+    expect_read(text, trained);
+    expect_read("time,y,day\n1760000001,4.1,1970-01-13\n1760000003,4.10,15 Jan 1970\n,4.1,\n",
+                trained);
+    expect_error(read_all("day,time,y\n01/13/1970,1,4.1\n"), &err, "does not have its day first");
+    expect_error(read_all("day,time,y\nsoon,1,4.1\n"), &err,
+                 "in:2: column \"day\" is \"soon\", which is not a date");
 }

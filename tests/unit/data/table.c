@@ -37,6 +37,15 @@ Test(table, every_spelling_gives_the_same_rows_and_digest)
         "sep=;\na;b;y\n1,5;-2;3\n4;5,25;6\n7;8;9,5\n",
         "# made by hand\n1.5,-2,3\n4,5.25,6\n7,8,9.5\n",
         ",a,b,y\n0,1.5,-2,3\n1,4,5.25,6\n2,7,8,9.5\n",
+        "  1.5  -2  3\n  4  5.25  6\n  7  8  9.5\n",
+        "# a b y\n1.5e+00 -2 3\n4 5.25 6\n7 8 9.5\n",
+        "a b y\n1,5 -2,0 3,0\n4,0 5,25 6,0\n7,0 8,0 9,5\n",
+        "1.5   -2\t3\n4     5.25\t6\n7     8\t9.5\n",
+        "1.5\t-2\t\t3\n4\t5.25\t6\n7\t8\t9.5\n",
+        "\"a\" \"b\" \"y\"\n\"1\" 1.5 -2 3\n\"2\" 4 5.25 6\n\"3\" 7 8 9.5\n",
+        "a,b,y\nr1,1.5,-2,3\nr2,4,5.25,6\nr3,7,8,9.5\n",
+        "|held-out part\n1.5,-2,3\n4,5.25,6\n7,8,9.5\n",
+        "a,b,y\n1.5,-2,3\n\357\273\277a,b,y\n4,5.25,6\n7,8,9.5\n",
         "size,2020,y\n1.5,-2,3\n4,5.25,6\n7,8,9.5\n",
     };
     const char *digest = data_digest(load_text(CLEAN));
@@ -116,7 +125,6 @@ Test(table, faults_are_named_with_their_place)
         {"1,two,3\n4,5,6\n7,8,9\n", "t.csv:1: column 1 (counting from 0) is \"two\""},
         {CLEAN "1,inf,3\n", "t.csv:5: column \"b\" is \"inf\""},
         {CLEAN "1,4e38,3\n", "beyond float32's range"},
-        {CLEAN "1,,3\n", "t.csv:5: column \"b\" is \"\", a missing value"},
         {CLEAN "1,2,cat\n", "`loss: cross_entropy`"},
         {CLEAN "1,2\n4,5,6\n", "t.csv:5: the row has 2 cells, but the table has 3"},
         {CLEAN "1,2,3,4\n", "t.csv:5: the row has 4 cells"},
@@ -126,14 +134,18 @@ Test(table, faults_are_named_with_their_place)
         {"a,y\n1,5,2,5\n3,5,4,5\n", "t.csv:1: the row has 2 cells"},
         {CLEAN "1,\"2,3\n4,5,6\n", "t.csv:5: column 1 (counting from 0) opens a quote"},
         {CLEAN "1,\"2\"5,3\n", "after its closing quote"},
-        {CLEAN CLEAN, "t.csv:5: column \"a\" is \"a\""},
         {"a,a,y\n1,2,3\n", "several columns are named \"a\""},
-        {"1 2 3\n4 5 6\n", "has one column"},
+        {"1\n4\n", "has one column"},
+        {"% notes\n\n@RELATION wells\n@data\n1,2\n", "is an ARFF file"},
+        {"+1 1:0.5 7:1\n-1 2:0.25 3:1\n", "LIBSVM"},
+        {"PAR1\25\4", "a Parquet file"},
         {"PK\3\4rest", "a zip archive"},
         {"[{\"a\": 1}]", "is JSON"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++)
         expect_text_refusal(cases[i][0], cases[i][1]);
+    job.data.missing = MISSING_ERROR;
+    expect_text_refusal(CLEAN "1,,3\n", "t.csv:5: column \"b\" is \"\", a missing value");
     job.data.train.features = "absent.csv";
     expect_refusal("cannot open absent.csv");
     job.data.train.features = ".";
@@ -207,4 +219,100 @@ Test(table, limits_hold_exactly)
     put_repeated("y,id\n1,", "x", DATA_NAME_MAX + 1);
     job.data.label = "y";
     expect_refusal("limit of 1024 bytes");
+}
+
+Test(table, only_zeros_or_a_member_may_follow_a_gzip_member)
+{
+    static const struct {
+        const char *bytes;
+        size_t size;
+        const char *words;
+    } tails[] = {{"1,2,3\n", 6, "followed by bytes that are not gzipped"},
+                 {"\37", 1, "gzip data is truncated"},
+                 {"\37\212\10\0", 4, "gzip data is damaged"},
+                 {"\0\0\0", 3, NULL}};
+    for (size_t i = 0; i < COUNT_OF(tails); i++) {
+        unlink("t.csv");
+        put_gzip("t.csv", CLEAN, strlen(CLEAN));
+        FILE *file = fopen("t.csv", "a");
+        cr_assert(file);
+        fwrite(tails[i].bytes, 1, tails[i].size, file);
+        fclose(file);
+        if (tails[i].words)
+            expect_refusal(tails[i].words);
+    }
+    put_gzip("t.csv", "1,2,3\n", 6);
+    cr_expect_eq(data_rows(load(), SET_TRAIN).count, 4);
+}
+
+Test(table, a_stray_quote_does_not_swallow_rows_unnoticed)
+{
+    job.data.ignore = (struct names){(char *[]){"note"}, 1};
+    struct data *data =
+        load_text("note\tx\ty\n\"odd\t1\t2\nplain\t3\t4\n5\"\t5\t6\n\"a\" b\t7\t8\n");
+    expect_rows(data, SET_TRAIN, 4, "1 > 2; 3 > 4; 5 > 6; 7 > 8");
+    cr_expect(describes(data, "warning: t.csv:2: a stray quote"));
+    data = load_text("note,x,y\n\"odd,1,2\nplain,3,4\n5\",5,6\n");
+    cr_expect(describes(data, "warning: t.csv:2: a quote joins this line"));
+    data = load_text("note\tx\ty\n\"two\nlines\"\t1\t2\n");
+    expect_rows(data, SET_TRAIN, 1, "1 > 2");
+    cr_expect_not(describes(data, "warning"));
+}
+
+Test(table, a_repeated_header_is_no_row)
+{
+#define SOME "blue,yes\nred,no\n"
+    job.model.loss = LOSS_CROSS_ENTROPY;
+    job.data.label = "y";
+    struct data *data = load_text("hue,y\nred,no\nhue,y\n" SOME SOME SOME SOME);
+    cr_expect(describes(data, "2 classes: no, yes"));
+    cr_expect(describes(data, "warning: t.csv:3: the header comes again"));
+}
+
+Test(table, text_in_another_encoding_is_pointed_out_until_it_is_named)
+{
+    static const char *const no = "\320\275\320\265\321\202";
+    job.model.loss = LOSS_CROSS_ENTROPY;
+    cr_expect(describes(load_text("1,\344\340\n2,\355\345\362\n"),
+                        "warning: t.csv:1: the text is not UTF-8"));
+    job.data.format.encoding = "windows-1251";
+    cr_expect_str_eq(data_schema(load())->class_names[1], no);
+    cr_expect_not(describes(load(), "warning"));
+    cr_expect_str_eq(data_schema(load_text("1,a\n2,\320\275\320\265\321\202\n"))->class_names[1],
+                     no);
+    job.data.format.encoding = "klingon";
+    expect_refusal("the encoding \"klingon\" is unknown");
+}
+
+Test(table, keys_settle_what_cannot_be_guessed)
+{
+    job.data.format = (struct format_config){.delimiter = ":", .skip_rows = 2};
+    expect_rows(load_text("1:2\n\n3:4:5\n"), SET_TRAIN, 1, "3 4 > 5");
+    expect_text_refusal("a\nb\n3:4:5\n6:7\n3:4:5\n", "t.csv:4: the row has 2 cells");
+    expect_text_refusal("a\n", "fewer lines than the 2 to skip");
+    job.data.format = (struct format_config){.header = HEADER_TRUE};
+    expect_rows(load_text("2019,2020,2021\n" BODY), SET_TRAIN, 1, "0.5 3 > 1");
+    job.data.format.header = HEADER_FALSE;
+    expect_rows(load(), SET_TRAIN, 1, "2019 2020 > 2021");
+    job.data.format = (struct format_config){.missing_values = {(char *[]){"-", "-999"}, 2}};
+    expect_rows(load_text("x,y\n1,1\n-,2\n-999.0,3\n3,4\n,5\n"), SET_TRAIN, 5,
+                "1 > 1; 2 > 2; 2 > 3; 3 > 4; 2 > 5");
+}
+
+Test(table, patterns_and_lists_are_one_table_in_sorted_order)
+{
+    put_text("b.csv", "y;x\n4;3\n");
+    put_text("a.csv", "x,y\n1,2\n");
+    put_text("c.txt", "5,6\n");
+    put_text("history.csv", "epoch,loss\n1,0.5\n");
+    job.train.history = "history.csv";
+    job.data.train =
+        (struct data_source){.features = "c.txt", .further = {(char *[]){"*.csv", "a.csv"}, 2}};
+    struct data *data = load();
+    cr_expect_eq(data_rows(data, SET_TRAIN).count, 3);
+    expect_rows(data, SET_TRAIN, 3, "1 > 2; 3 > 4; 5 > 6");
+    put_text("b.csv", "y,z\n4,3\n");
+    expect_refusal("b.csv:1: no column is named \"x\"");
+    job.data.train.features = "*.tsv";
+    expect_refusal("no file matches *.tsv");
 }
