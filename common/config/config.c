@@ -34,28 +34,33 @@ static enum status parse_file(struct document *document, const char *path, struc
     return status;
 }
 
+static enum status rename_alias(struct node *section, const char *path, const char *spelling,
+                                const char *name, struct error *err)
+{
+    struct node *alias = node_member(section, spelling);
+    const struct node *named = node_member(section, name);
+    if (!alias)
+        return STATUS_OK;
+    if (named && named->origin.name == alias->origin.name)
+        return origin_error(alias->origin, err, "%s has both %s and %s; keep one", path, name,
+                            spelling);
+    node_remove(section, named);
+    alias->key = name;
+    return STATUS_OK;
+}
+
 /* Gives other spellings of a key its own name, so that an override replaces it under either. */
 static enum status rename_aliases(struct document *document, struct error *err)
 {
-    static const struct {
-        const char *section, *alias, *name;
-    } aliases[] = {
-        {"cluster", "workers", "worker"},
-        {"optimizer", "lr", "learning_rate"},
-        {"optimizer", "eps", "epsilon"},
-    };
-    for (size_t i = 0; i < COUNT_OF(aliases); i++) {
-        struct node *section = node_member(document->root, aliases[i].section);
-        struct node *alias = node_member(section, aliases[i].alias);
-        const struct node *named = node_member(section, aliases[i].name);
-        if (!alias)
-            continue;
-        if (named && named->origin.name == alias->origin.name)
-            return origin_error(alias->origin, err, "%s has both %s and %s; keep one",
-                                aliases[i].section, aliases[i].name, aliases[i].alias);
-        node_remove(section, named);
-        alias->key = aliases[i].name;
-    }
+    struct node *optimizer = node_member(document->root, "optimizer");
+    struct node *groups = node_member(optimizer, "groups");
+    if (rename_alias(node_member(document->root, "cluster"), "cluster", "workers", "worker", err) ||
+        rename_alias(optimizer, "optimizer", "lr", "learning_rate", err) ||
+        rename_alias(optimizer, "optimizer", "eps", "epsilon", err))
+        return STATUS_INVALID;
+    for (struct node *group = groups ? groups->first : NULL; group; group = group->next)
+        if (rename_alias(group, "a group", "lr", "learning_rate", err))
+            return STATUS_INVALID;
     return STATUS_OK;
 }
 
@@ -208,6 +213,8 @@ void config_free(struct config *config)
     names_fini(&data->validation.further);
     names_fini(&data->test.further);
     names_fini(&config->model.class_weight.classes);
+    for (size_t i = 0; i < config->optimizer.group_count; i++)
+        names_fini(&config->optimizer.groups[i].match);
     for (size_t i = 0; i < config->variable_count; i++) {
         free(config->variables[i].name);
         free(config->variables[i].values);
@@ -219,6 +226,7 @@ void config_free(struct config *config)
         config->cluster.address_dir,
         config->model.layers,
         config->model.init,
+        config->optimizer.groups,
         data->train.features,
         data->train.labels,
         data->validation.features,

@@ -16,6 +16,7 @@
 #define CONFIG_SLOTS_MAX 4096
 #define CONFIG_STALENESS_MAX 4096
 #define CONFIG_KEEP_MAX 100
+#define CONFIG_GROUPS_MAX 256
 #define SHARED_VARIABLES_MAX 4096
 #define SHARED_NAME_MAX 128   /* Bytes. */
 #define SHARED_VALUES_MAX 256 /* Elements of one shared variable. */
@@ -41,7 +42,14 @@ enum optimizer_kind {
     OPTIMIZER_ADAGRAD,
     OPTIMIZER_RMSPROP,
 };
-enum schedule { SCHEDULE_CONSTANT, SCHEDULE_COSINE, SCHEDULE_STEP };
+enum schedule {
+    SCHEDULE_CONSTANT,
+    SCHEDULE_COSINE,
+    SCHEDULE_STEP,
+    SCHEDULE_LINEAR,
+    SCHEDULE_ONE_CYCLE,
+    SCHEDULE_PLATEAU
+};
 enum worker_loss { WORKER_LOSS_CONTINUE, WORKER_LOSS_WAIT, WORKER_LOSS_ABORT };
 enum missing { MISSING_DEFAULT, MISSING_ERROR, MISSING_DROP, MISSING_MEAN };
 enum normalize { NORMALIZE_DEFAULT, NORMALIZE_NONE, NORMALIZE_STANDARD };
@@ -68,6 +76,17 @@ struct layer_config {
     double dropout;
 };
 
+struct names {
+    char **items;
+    size_t count;
+};
+
+/* The variables whose names match one of the shell patterns, unless an earlier group has them. */
+struct optimizer_group {
+    struct names match;
+    double learning_rate, weight_decay; /* The optimizer's own unless the group sets them. */
+};
+
 /* Every field holds PyTorch's default for the chosen optimizer unless the file sets it. */
 struct optimizer_config {
     enum optimizer_kind kind;
@@ -76,11 +95,15 @@ struct optimizer_config {
     enum schedule schedule;
     int64_t step_epochs, warmup_steps;
     double gamma;
-};
-
-struct names {
-    char **items;
-    size_t count;
+    double pct_start, div_factor, final_div_factor; /* one_cycle, which peaks at learning_rate. */
+    struct {
+        double factor, threshold, min_learning_rate;
+        int64_t patience, cooldown;
+    } plateau;
+    double initial_accumulator;
+    double clip_norm; /* 0 without clipping. */
+    struct optimizer_group *groups;
+    size_t group_count;
 };
 
 struct class_weights {
@@ -155,7 +178,7 @@ struct config {
         bool enabled;          /* There is a `train` section. */
         int64_t epochs, steps; /* 0 when not given; at least one is. */
         int64_t batch_size, seed;
-        bool shuffle;
+        bool shuffle, drop_last;
         int threads;
         int64_t patience; /* 0 without early stopping. */
         enum stop_metric stop_metric;
@@ -217,8 +240,8 @@ enum status settings_match_peer(const json_t *ours, const json_t *theirs, bool w
                                 struct error *err);
 
 /* Stored settings against ours. The numbers of shards and workers may differ; so may train.epochs
- * and train.steps except under a cosine schedule, and optimizer.* with `allow_changes`. Any other
- * difference is STATUS_REFUSED and names the key, both values and the ways out. */
+ * and train.steps except under a schedule that spans them, and optimizer.* with `allow_changes`.
+ * Any other difference is STATUS_REFUSED and names the key, both values and the ways out. */
 enum status settings_match_state(const json_t *ours, const json_t *stored, bool allow_changes,
                                  struct error *err);
 

@@ -110,12 +110,13 @@ static json_t *describe_variables(const struct config *config)
 static json_t *describe_section(const struct config *config, const struct key *section,
                                 const void *base);
 
-static json_t *describe_layers(const struct config *config, const struct key *key)
+static json_t *describe_maps(const struct config *config, const struct key *key, const void *items,
+                             size_t count, size_t size)
 {
     json_t *list = json_array();
-    for (size_t i = 0; i < config->model.layer_count; i++)
-        list = appended(list, describe_section(config, key, &config->model.layers[i]));
-    return list;
+    for (size_t i = 0; i < count; i++)
+        list = appended(list, describe_section(config, key, (const char *)items + i * size));
+    return null_if_empty(list);
 }
 
 static json_t *describe_key(const struct config *config, const struct key *key, const void *base)
@@ -156,7 +157,11 @@ static json_t *describe_key(const struct config *config, const struct key *key, 
     case KEY_METRICS:
         return describe_addresses(config->metrics, config->cluster.shards);
     case KEY_LAYERS:
-        return describe_layers(config, key);
+        return describe_maps(config, key, config->model.layers, config->model.layer_count,
+                             sizeof *config->model.layers);
+    case KEY_GROUPS:
+        return describe_maps(config, key, config->optimizer.groups, config->optimizer.group_count,
+                             sizeof *config->optimizer.groups);
     case KEY_VARIABLES:
         return describe_variables(config);
     case KEY_DERIVED:

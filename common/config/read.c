@@ -1,4 +1,5 @@
 /* Walks the document and the schema side by side. */
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -21,7 +22,7 @@ static bool find_home(const struct key *section, const char *parent, const char 
     for (const struct key *key = section->members; key->name; key++) {
         char path[KEY_PATH_MAX];
         schema_path(path, parent, key->name);
-        if (key->type == KEY_LAYERS)
+        if (schema_is_list_of_maps(key))
             text_append(path, sizeof path, ".N");
         if (key->members && find_home(key, path, name, home))
             return true;
@@ -59,13 +60,13 @@ static enum status check_keys(struct reader *reader, struct entry entry);
 static enum status check_member(struct reader *reader, struct entry entry)
 {
     const struct node *node = entry.node;
-    if (entry.key->type == KEY_LAYERS) {
+    if (schema_is_list_of_maps(entry.key)) {
         enum status status = STATUS_OK;
         size_t index = 0;
         for (node = node->kind == NODE_LIST ? node->first : NULL; node && status == STATUS_OK;
              node = node->next) {
             char path[KEY_PATH_MAX];
-            snprintf(path, sizeof path, "model.layers.%zu", index++);
+            snprintf(path, sizeof path, "%.200s.%zu", entry.path, index++);
             status = check_keys(reader, (struct entry){entry.key, node, path});
         }
         return status;
@@ -139,6 +140,34 @@ static enum status read_layers(struct reader *reader, struct entry entry)
     return STATUS_OK;
 }
 
+/* What a group leaves out stays NaN until resolve.c has the optimizer's own values. */
+static enum status read_groups(struct reader *reader, struct entry entry)
+{
+    struct optimizer_config *optimizer = &reader->config->optimizer;
+    if (entry.node->kind != NODE_LIST)
+        return reader_mismatch(reader, entry,
+                               "expected a list, such as [{match: \"*.bias\", weight_decay: 0}]");
+    if (entry.node->count > CONFIG_GROUPS_MAX)
+        return origin_error(entry.node->origin, reader->err, "there may be at most %d groups",
+                            CONFIG_GROUPS_MAX);
+    if (!(optimizer->groups = calloc(entry.node->count + 1, sizeof *optimizer->groups)))
+        return error_no_memory(reader->err);
+
+    for (const struct node *node = entry.node->first; node; node = node->next) {
+        char path[KEY_PATH_MAX];
+        snprintf(path, sizeof path, "optimizer.groups.%zu", optimizer->group_count);
+        struct optimizer_group *group = &optimizer->groups[optimizer->group_count++];
+        group->learning_rate = group->weight_decay = NAN;
+        enum status status = read_section(reader, (struct entry){entry.key, node, path}, group);
+        if (status != STATUS_OK)
+            return status;
+        if (group->match.count == 0)
+            return origin_error(node->origin, reader->err,
+                                "%s.match is empty; give a pattern, such as \"*.bias\"", path);
+    }
+    return STATUS_OK;
+}
+
 static enum status read_source(struct reader *reader, struct entry entry, struct data_source *out)
 {
     enum status status = entry.node->kind == NODE_MAP ? read_section(reader, entry, out)
@@ -189,6 +218,8 @@ static enum status read_entry(struct reader *reader, struct entry entry, void *b
         return reader_workers(reader, entry, field);
     case KEY_LAYERS:
         return read_layers(reader, entry);
+    case KEY_GROUPS:
+        return read_groups(reader, entry);
     case KEY_VARIABLES:
         return reader_variables(reader, entry);
     default:
@@ -237,7 +268,7 @@ static enum status read_member(struct reader *reader, struct entry section, bool
 /* A section that is absent is read all the same, for its presets. */
 static enum status read_section(struct reader *reader, struct entry entry, void *base)
 {
-    bool is_given = node_is_set(entry.node) || entry.key->type == KEY_LAYERS || !*entry.path;
+    bool is_given = node_is_set(entry.node) || schema_is_list_of_maps(entry.key) || !*entry.path;
     enum status status = STATUS_OK;
     for (const struct key *key = entry.key->members; key->name && status == STATUS_OK; key++)
         status = read_member(reader, entry, is_given, key, base);

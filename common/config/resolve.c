@@ -1,5 +1,6 @@
 /* What no key can settle alone: defaults that depend on other keys, and the rules between keys. */
 #include <ctype.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -104,6 +105,17 @@ static enum status resolve_optimizer(struct reader *reader)
     if (optimizer->nesterov && optimizer->momentum == 0)
         return refuse(reader, "optimizer.nesterov",
                       "optimizer.nesterov needs a momentum above 0, such as 0.9");
+    if (optimizer->schedule == SCHEDULE_ONE_CYCLE && optimizer->warmup_steps)
+        return refuse(reader, "optimizer.warmup_steps",
+                      "one_cycle warms up by itself; set optimizer.pct_start in place of "
+                      "optimizer.warmup_steps");
+    for (size_t i = 0; i < optimizer->group_count; i++) {
+        struct optimizer_group *group = &optimizer->groups[i];
+        group->learning_rate =
+            isnan(group->learning_rate) ? optimizer->learning_rate : group->learning_rate;
+        group->weight_decay =
+            isnan(group->weight_decay) ? optimizer->weight_decay : group->weight_decay;
+    }
     return STATUS_OK;
 }
 
@@ -114,6 +126,23 @@ char config_delimiter(const char *text)
         return word == 0 ? ' ' : '\t';
     bool is_mark = *text && !text[1] && !isalnum((unsigned char)*text) && !strchr("\"\r\n", *text);
     return (char)(is_mark ? *text : 0);
+}
+
+static enum status check_plain_sync(struct reader *reader)
+{
+    const struct config *config = reader->config;
+    const struct optimizer_config *optimizer = &config->optimizer;
+    const char *path = optimizer->clip_norm > 0              ? "optimizer.clip_norm"
+                       : optimizer->group_count              ? "optimizer.groups"
+                       : optimizer->initial_accumulator > 0  ? "optimizer.initial_accumulator"
+                       : optimizer->schedule > SCHEDULE_STEP ? "optimizer.schedule"
+                       : config->train.drop_last             ? "train.drop_last"
+                                                             : NULL;
+    if (!path || !(config->sync.async || config->sync.backup_workers))
+        return STATUS_OK;
+    bool is_schedule = strcmp(path, "optimizer.schedule") == 0;
+    return refuse(reader, path, "%s%s needs sync.mode sync without backup workers", path,
+                  is_schedule ? " other than constant, cosine or step" : "");
 }
 
 static enum status resolve_format(struct reader *reader)
@@ -169,11 +198,14 @@ static enum status check_training(struct reader *reader)
     if (data->validation.features && data->validation_split > 0)
         return refuse(reader, "data.validation_split",
                       "data has both validation and validation_split; keep one");
-    if (config->train.patience && data->train.features && !data->validation.features &&
-        data->validation_split == 0)
-        return refuse(reader, "train.early_stopping",
-                      "train.early_stopping needs validation data; add data.validation_split: 0.1 "
-                      "or data.validation");
+    const char *judge = config->train.patience                           ? "train.early_stopping"
+                        : config->optimizer.schedule == SCHEDULE_PLATEAU ? "optimizer.schedule"
+                                                                         : NULL;
+    if (judge && data->train.features && !data->validation.features && data->validation_split == 0)
+        return refuse(
+            reader, judge,
+            "%s%s needs validation data; add data.validation_split: 0.1 or data.validation", judge,
+            config->train.patience ? "" : " plateau");
     return STATUS_OK;
 }
 
@@ -241,8 +273,9 @@ static enum status check_outputs(struct reader *reader)
 enum status reader_resolve(struct reader *reader)
 {
     static enum status (*const steps[])(struct reader *) = {
-        resolve_job,    resolve_addresses, resolve_replicas, resolve_sync, resolve_optimizer,
-        resolve_format, check_stop_metric, check_training,   check_parts,  check_outputs,
+        resolve_job,       resolve_addresses, resolve_replicas, resolve_sync,
+        resolve_optimizer, check_plain_sync,  resolve_format,   check_stop_metric,
+        check_training,    check_parts,       check_outputs,
     };
     enum status status = STATUS_OK;
     for (size_t i = 0; i < COUNT_OF(steps) && status == STATUS_OK; i++)

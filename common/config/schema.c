@@ -68,6 +68,24 @@ static bool has_step_schedule(const struct config *config)
     return config->optimizer.schedule == SCHEDULE_STEP;
 }
 
+static bool is_adagrad(const struct config *config)
+{
+    return config->optimizer.kind == OPTIMIZER_ADAGRAD;
+}
+
+static bool has_one_cycle(const struct config *config)
+{
+    return config->optimizer.schedule == SCHEDULE_ONE_CYCLE;
+}
+
+static bool has_plateau(const struct config *config)
+{
+    return config->optimizer.schedule == SCHEDULE_PLATEAU;
+}
+
+static const struct condition with_adagrad = {is_adagrad, "to adagrad"},
+                              with_one_cycle = {has_one_cycle, "with optimizer.schedule one_cycle"},
+                              with_plateau = {has_plateau, "with optimizer.schedule plateau"};
 static const struct condition with_train = {trains, "with a train section"},
                               with_model = {has_model, "with a model section"},
                               with_classes = {has_classes,
@@ -82,6 +100,7 @@ static const struct condition with_train = {trains, "with a train section"},
 
 #define AT(member) .offset = offsetof(struct config, member)
 #define IN_LAYER(member) .offset = offsetof(struct layer_config, member)
+#define IN_GROUP(member) .offset = offsetof(struct optimizer_group, member)
 #define IN_SOURCE(member) .offset = offsetof(struct data_source, member)
 #define WORDS(...) .words = ((const char *const[]){__VA_ARGS__, NULL})
 #define RANGE(low, high) .min = (low), .max = (high)
@@ -128,6 +147,13 @@ static const struct key model_keys[] = {
     {0},
 };
 
+static const struct key group_keys[] = {
+    {"match", KEY_NAMES, IN_GROUP(match), KEY_SETTING | KEY_REQUIRED},
+    {"learning_rate", KEY_REAL, IN_GROUP(learning_rate), KEY_SETTING, RANGE(0, INFINITY)},
+    {"weight_decay", KEY_REAL, IN_GROUP(weight_decay), KEY_SETTING, RANGE(0, INFINITY)},
+    {0},
+};
+
 static const struct key optimizer_keys[] = {
     {"name", KEY_CHOICE, AT(optimizer.kind), KEY_SETTING, "adam", .words = optimizer_names},
     {"learning_rate", KEY_REAL, AT(optimizer.learning_rate), KEY_SETTING | KEY_ABOVE_MIN, "0.001",
@@ -145,12 +171,33 @@ static const struct key optimizer_keys[] = {
     {"epsilon", KEY_REAL, AT(optimizer.epsilon), KEY_SETTING | KEY_ABOVE_MIN, "1e-8",
      RANGE(0, INFINITY), .only = &with_epsilon},
     {"schedule", KEY_CHOICE, AT(optimizer.schedule), KEY_SETTING,
-     WORDS("constant", "cosine", "step")},
+     WORDS("constant", "cosine", "step", "linear", "one_cycle", "plateau")},
     {"step_epochs", KEY_INT64, AT(optimizer.step_epochs), KEY_SETTING | KEY_REQUIRED,
      RANGE(1, COUNT_MAX), .only = &with_steps},
     {"gamma", KEY_REAL, AT(optimizer.gamma), KEY_SETTING | KEY_ABOVE_MIN, "0.1", RANGE(0, INFINITY),
      .only = &with_steps},
     {"warmup_steps", KEY_INT64, AT(optimizer.warmup_steps), KEY_SETTING, RANGE(0, COUNT_MAX)},
+    {"pct_start", KEY_REAL, AT(optimizer.pct_start), KEY_SETTING | KEY_ABOVE_MIN | KEY_BELOW_MAX,
+     "0.3", RANGE(0, 1), .only = &with_one_cycle},
+    {"div_factor", KEY_REAL, AT(optimizer.div_factor), KEY_SETTING | KEY_ABOVE_MIN, "25",
+     RANGE(0, INFINITY), .only = &with_one_cycle},
+    {"final_div_factor", KEY_REAL, AT(optimizer.final_div_factor), KEY_SETTING | KEY_ABOVE_MIN,
+     "10000", RANGE(0, INFINITY), .only = &with_one_cycle},
+    {"factor", KEY_REAL, AT(optimizer.plateau.factor), KEY_SETTING | KEY_ABOVE_MIN | KEY_BELOW_MAX,
+     "0.1", RANGE(0, 1), .only = &with_plateau},
+    {"patience", KEY_INT64, AT(optimizer.plateau.patience), KEY_SETTING, "10", RANGE(0, COUNT_MAX),
+     .only = &with_plateau},
+    {"threshold", KEY_REAL, AT(optimizer.plateau.threshold), KEY_SETTING | KEY_BELOW_MAX, "0.0001",
+     RANGE(0, 1), .only = &with_plateau},
+    {"cooldown", KEY_INT64, AT(optimizer.plateau.cooldown), KEY_SETTING, RANGE(0, COUNT_MAX),
+     .only = &with_plateau},
+    {"min_learning_rate", KEY_REAL, AT(optimizer.plateau.min_learning_rate), KEY_SETTING,
+     RANGE(0, INFINITY), .only = &with_plateau},
+    {"initial_accumulator", KEY_REAL, AT(optimizer.initial_accumulator),
+     KEY_SETTING | KEY_ZERO_UNSET, RANGE(0, 1e30), .only = &with_adagrad},
+    {"clip_norm", KEY_REAL, AT(optimizer.clip_norm), KEY_SETTING | KEY_ABOVE_MIN | KEY_ZERO_UNSET,
+     RANGE(0, INFINITY)},
+    {"groups", KEY_GROUPS, .flags = KEY_SETTING, .members = group_keys},
     {0},
 };
 
@@ -196,6 +243,7 @@ static const struct key train_keys[] = {
     {"steps", KEY_INT64, AT(train.steps), KEY_SETTING | KEY_ZERO_UNSET, RANGE(1, COUNT_MAX)},
     {"batch_size", KEY_INT64, AT(train.batch_size), KEY_SETTING, "32", RANGE(1, INT32_MAX)},
     {"shuffle", KEY_BOOL, AT(train.shuffle), KEY_SETTING, "true"},
+    {"drop_last", KEY_BOOL, AT(train.drop_last), KEY_SETTING | KEY_ZERO_UNSET},
     {"seed", KEY_INT64, AT(train.seed), KEY_SETTING, "1", RANGE(0, INFINITY)},
     {"threads", KEY_INT, AT(train.threads), 0, "1", RANGE(1, THREADS_MAX)},
     {"early_stopping", KEY_SECTION, .members = early_stopping_keys},
@@ -261,6 +309,11 @@ const struct key *schema_member(const struct key *section, const char *name)
         if (strcmp(key->name, name) == 0)
             return key;
     return NULL;
+}
+
+bool schema_is_list_of_maps(const struct key *key)
+{
+    return key->type == KEY_LAYERS || key->type == KEY_GROUPS;
 }
 
 bool schema_applies(const struct key *key, const struct config *config)

@@ -5,7 +5,7 @@
 #include "common/config/config.h"
 
 #define KEY_PATH_MAX 256
-#define SECTION_KEYS_MAX 24
+#define SECTION_KEYS_MAX 32
 #define LAYERS_MAX 1024
 #define UNITS_MAX (1 << 24)
 
@@ -27,6 +27,7 @@ enum key_type {
     KEY_METRICS,   /* metrics */
     KEY_WORKERS,   /* int: a count, or the length of a list */
     KEY_LAYERS,    /* model.layers, each a map of `members` */
+    KEY_GROUPS,    /* optimizer.groups, likewise */
     KEY_VARIABLES, /* variables */
     KEY_DERIVED,   /* Has no field: resolve.c turns it into other keys. */
 };
@@ -62,6 +63,7 @@ struct key {
 extern const struct key schema_root;
 
 const struct key *schema_member(const struct key *section, const char *name);
+bool schema_is_list_of_maps(const struct key *key);
 bool schema_applies(const struct key *key, const struct config *config);
 
 /* Writes "parent.name", or just the name if `parent` is empty. */

@@ -34,10 +34,11 @@ static bool collect(json_t *settings, const struct key *section, const char *par
         schema_path(path, parent, key->name);
         if (key->type == KEY_SECTION) {
             ok = collect(settings, key, path, value);
-        } else if (key->type == KEY_LAYERS) {
+        } else if (schema_is_list_of_maps(key)) {
             for (size_t i = 0; i < json_array_size(value) && ok; i++) {
-                snprintf(path, sizeof path, "model.layers.%zu", i);
-                ok = collect(settings, key, path, json_array_get(value, i));
+                char item[KEY_PATH_MAX];
+                snprintf(item, sizeof item, "%.200s.%zu", path, i);
+                ok = collect(settings, key, item, json_array_get(value, i));
             }
         } else if (value && key->flags & KEY_SETTING) {
             ok = json_object_set_new(settings, path, setting_text(key, value)) == 0;
@@ -135,8 +136,10 @@ static bool is_length_key(const char *key)
 
 static bool state_may_differ(const struct comparison *comparison, const char *key)
 {
+    const char *schedule = value_of(comparison->ours, "optimizer.schedule");
     if (is_length_key(key))
-        return strcmp(value_of(comparison->ours, "optimizer.schedule"), "cosine") != 0;
+        return strcmp(schedule, "cosine") != 0 && strcmp(schedule, "linear") != 0 &&
+               strcmp(schedule, "one_cycle") != 0;
     return strcmp(key, "cluster.ps") == 0 || strcmp(key, "cluster.worker") == 0 ||
            (comparison->lenient && is_optimizer_key(key));
 }
@@ -148,12 +151,13 @@ enum status settings_match_state(const json_t *ours, const json_t *stored, bool 
         first_difference(&(struct comparison){ours, stored, state_may_differ, allow_changes});
     if (!key)
         return STATUS_OK;
-    return error_set(err, STATUS_REFUSED,
-                     "%.100s is %.200s, but the stored state has %.200s%s; set it back to resume, "
-                     "or start afresh with `psctl reset`, which moves the state aside "
-                     "(--allow-changes %s)",
-                     key, value_of(ours, key), value_of(stored, key),
-                     is_length_key(key) ? ", and a cosine schedule depends on it" : "",
-                     is_optimizer_key(key) ? "resumes with the new value"
-                                           : "covers only the optimizer's settings");
+    return error_set(
+        err, STATUS_REFUSED,
+        "%.100s is %.200s, but the stored state has %.200s%s; set it back to resume, "
+        "or start afresh with `psctl reset`, which moves the state aside "
+        "(--allow-changes %s)",
+        key, value_of(ours, key), value_of(stored, key),
+        is_length_key(key) ? ", and a cosine, linear or one_cycle schedule depends on it" : "",
+        is_optimizer_key(key) ? "resumes with the new value"
+                              : "covers only the optimizer's settings");
 }
