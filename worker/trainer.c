@@ -110,7 +110,7 @@ static psd_status evaluate_slot(struct trainer *trainer, psd *handle, const psd_
                     trainer->targets);
         score_add(&score, trainer->net, slot->values, schema, &block);
     }
-    struct class_findings findings = {0};
+    struct findings findings = {0};
     if (schema->class_count > 0 && !score.varied)
         findings.only_class = 1 + (int64_t)score.first_predicted;
     if (score.ranking)

@@ -67,7 +67,7 @@ struct work {
 bool client_take(struct client *client, struct work *work);
 void client_push_from(struct client *client, int64_t offset);
 void client_finish(struct client *client, double loss, double metric,
-                   const struct class_findings *findings /* Or NULL. */);
+                   const struct findings *findings /* Or NULL. */);
 
 /* The training slot that is likely to be next, without values or gradient. */
 bool client_forecast(struct client *client, struct work *work);

@@ -1,5 +1,6 @@
 /* The slots that the lead has handed out, and the values that they need. There are two replicas, so
  * that the next step's values can arrive while this step's are still in use. */
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -280,7 +281,7 @@ bool client_take(struct client *client, struct work *work)
 }
 
 static void send_score(struct client *client, double loss, double metric,
-                       const struct class_findings *findings)
+                       const struct findings *findings)
 {
     const struct work *work = &client->current.work;
     struct message score = {.type = MSG_SCORE,
@@ -289,16 +290,26 @@ static void send_score(struct client *client, double loss, double metric,
                             .slot = work->slot,
                             .loss = loss,
                             .metric = metric};
-    if (findings && client->lead_takes_rankings) {
-        score.only_class = findings->only_class;
-        score.payload = findings->ranking;
-        score.size = (int64_t)findings->ranking_size;
+    bool ranks = findings && client->lead_takes_rankings;
+    size_t count = (size_t)client->declaration->means.count,
+           ranking_size = ranks ? findings->ranking_size : 0;
+    score.only_class = ranks ? findings->only_class : 0;
+    score.size = (int64_t)(count * sizeof(double) + ranking_size);
+    double *payload = malloc((size_t)score.size + 1);
+    if (!(score.payload = payload)) {
+        client_fail(client, &(struct error){STATUS_FAILED, "out of memory"});
+        return;
     }
+    for (size_t i = 0; i < count; i++)
+        payload[i] = findings && findings->means ? findings->means[i] : NAN;
+    if (ranking_size > 0)
+        memcpy(payload + count, findings->ranking, ranking_size);
     client_send(client, 0, &score);
+    free(payload);
 }
 
 void client_finish(struct client *client, double loss, double metric,
-                   const struct class_findings *findings)
+                   const struct findings *findings)
 {
     client->facts.computing = false;
     if (client->current.work.kind == WORK_TRAIN)

@@ -45,6 +45,18 @@ static json_t *metadata_to_json(const char *const *pairs)
     return metadata;
 }
 
+/* One name too many is enough for the declaration to refuse. */
+static bool add_means(json_t *declaration, const char *const *names)
+{
+    if (!names || !*names)
+        return true;
+    json_t *list = json_array();
+    bool ok = json_object_set_new(declaration, "means", list) == 0;
+    for (int i = 0; ok && i <= MEANS_MAX && names[i]; i++)
+        ok = json_array_append_new(list, json_string(names[i])) == 0;
+    return ok;
+}
+
 static enum status check_arguments(const psd_model *model, struct error *err)
 {
     if (!model->variables || !model->values || model->variable_count == 0 ||
@@ -81,10 +93,12 @@ enum status declare_model(const struct config *config, const psd_model *model,
                   rows_to_json(&model->test, workers), "metric", metric_names[model->metric],
                   "first_values", "", "data", model->data_digest ? model->data_digest : "",
                   "metadata", metadata_to_json(model->metadata));
-    if (!json)
+    if (!json || !add_means(json, model->mean_names)) {
+        json_decref(json);
         return error_set(err, STATUS_INVALID,
                          "the model's names, data digest and metadata must be UTF-8, and each "
                          "metadata key needs a text");
+    }
 
     struct declaration *declaration = NULL;
     status = declaration_new(json, &declaration, err);

@@ -11,7 +11,7 @@ psd_status psd_open_loaded(const struct config *config, const psd_options *optio
 
 /* psd_push, for the evaluation of a model of classes. It copies the findings. */
 psd_status psd_push_findings(psd *handle, double loss, double metric,
-                             const struct class_findings *findings);
+                             const struct findings *findings);
 
 /* Must end the process. `result` is as from psd_result, and `err` is NULL if the job ended well. */
 typedef void psd_quit(void *context, const psd_progress *progress, const char *result,

@@ -5,6 +5,7 @@
 #include "common/client/control.h"
 #include "common/client/embed.h"
 #include "common/client/session.h"
+#include "common/job/ranking.h"
 
 struct psd {
     const struct config *config; /* NULL if opening failed. */
@@ -24,6 +25,10 @@ struct psd {
 
     psd_slot slot;
     bool holds_slot;
+    int mean_count;           /* As declared. */
+    struct findings findings; /* Of the slot that is held. They point into the next two. */
+    double means[MEANS_MAX];
+    struct ranking *ranking;
     int64_t *rows;
     size_t row_capacity;
     struct work rows_of; /* The work that `rows` was last filled for. */

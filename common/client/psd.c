@@ -92,6 +92,7 @@ void psd_close(psd *handle)
         key_free(handle->key);
     if (handle->own_config)
         config_free(handle->own_config);
+    ranking_free(handle->ranking);
     free(handle->rows);
     free(handle);
 }

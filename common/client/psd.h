@@ -93,6 +93,8 @@ typedef struct psd_rows {
 
 typedef enum psd_metric { PSD_NO_METRIC, PSD_ACCURACY, PSD_RMSE } psd_metric;
 
+#define PSD_MEANS_MAX 8
+
 /* Every worker must declare the same, but for `build`. */
 typedef struct psd_model {
     size_t size;
@@ -107,6 +109,9 @@ typedef struct psd_model {
     /* How many of the variables, the last ones, bypass the optimizer: a step just subtracts their
      * mean "gradient". Push zero for a constant, and old minus new for a running statistic. */
     size_t untrained_count;
+    /* Optional, for psd_report: up to PSD_MEANS_MAX names of 1 to 24 of a-z, 0-9 and _, then NULL.
+     */
+    const char *const *mean_names;
 } psd_model;
 #define PSD_MODEL_INIT            \
     {                             \
@@ -145,6 +150,14 @@ PSD_API void psd_unpin(psd_pin *pin);
 /* Optional: says that the gradient is final from element `offset` to its end, so that this part
  * travels while the rest is computed. */
 PSD_API psd_status psd_push_from(psd *handle, size_t offset);
+
+/* Both are optional, for a slot of an evaluation, before psd_push; they copy what they need.
+ * psd_report takes the mean over the slot's rows for each of the model's `mean_names`. psd_rank
+ * gives the area under the ROC curve, from each row's score and whether it is of the positive
+ * class. */
+PSD_API psd_status psd_report(psd *handle, const double *means, size_t count);
+PSD_API psd_status psd_rank(psd *handle, const float *scores, const uint8_t *positive,
+                            size_t count);
 
 /* Hands the slot in, without waiting. `loss` is the mean over its rows. So is `metric`, which only
  * evaluation uses: the share of right answers for PSD_ACCURACY, the squared error for PSD_RMSE. */

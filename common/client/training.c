@@ -3,6 +3,7 @@
 #include <Random123/philox.h>
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "common/base/mapping.h"
 #include "common/client/embed.h"
@@ -85,8 +86,10 @@ psd_status psd_declare(psd *handle, const psd_model *model)
         return checked;
     }
     struct client *client = session_enter(handle->session);
-    if (declaration)
+    if (declaration) {
+        handle->mean_count = declaration->means.count;
         status = client_declare(client, declaration, whole.values, whole.build, &handle->error);
+    }
     handle->declaring = true;
     if (status == STATUS_OK)
         status = session_wait(handle->session, is_welcomed, NULL, &handle->error);
@@ -168,6 +171,7 @@ psd_status psd_next(psd *handle, const psd_slot **slot)
     struct work work;
     enum status status = session_wait(handle->session, takes_work, &work, &handle->error);
     handle->holds_slot = client_facts(client)->computing;
+    handle->findings = (struct findings){0};
     if (handle->holds_slot && !present(handle, client, &work))
         status = error_no_memory(&handle->error);
     if (!handle->holds_slot)
@@ -202,8 +206,48 @@ psd_status psd_push_from(psd *handle, size_t offset)
     return PSD_OK;
 }
 
+_Static_assert(PSD_MEANS_MAX == MEANS_MAX, "the header states the limit");
+
+static bool holds_evaluation(const psd *handle)
+{
+    return handle->holds_slot && handle->slot.work != PSD_TRAIN;
+}
+
+psd_status psd_report(psd *handle, const double *means, size_t count)
+{
+    psd_status checked = handle_check(handle, true);
+    if (checked != PSD_OK)
+        return checked;
+    if (!holds_evaluation(handle) || !means || count != (size_t)handle->mean_count)
+        return handle_misuse(
+            handle,
+            "psd_report needs a slot of an evaluation, and the %d means that the model names",
+            handle->mean_count);
+    handle->findings.means = memcpy(handle->means, means, count * sizeof *means);
+    return PSD_OK;
+}
+
+psd_status psd_rank(psd *handle, const float *scores, const uint8_t *positive, size_t count)
+{
+    psd_status checked = handle_check(handle, true);
+    if (checked != PSD_OK)
+        return checked;
+    if (!holds_evaluation(handle) || !scores || !positive || count != handle->slot.row_count)
+        return handle_misuse(
+            handle,
+            "psd_rank needs a slot of an evaluation, and a score and a class for each of its rows");
+    ranking_free(handle->ranking);
+    handle->findings.ranking_size = 0;
+    if (!(handle->ranking = ranking_new((int64_t)count)))
+        return handle_result(handle, error_no_memory(&handle->error));
+    for (size_t row = 0; row < count; row++)
+        ranking_add(handle->ranking, scores[row], positive[row]);
+    handle->findings.ranking = ranking_encode(handle->ranking, &handle->findings.ranking_size);
+    return PSD_OK;
+}
+
 psd_status psd_push_findings(psd *handle, double loss, double metric,
-                             const struct class_findings *findings)
+                             const struct findings *findings)
 {
     psd_status checked = handle_check(handle, true);
     if (checked != PSD_OK)
@@ -219,7 +263,7 @@ psd_status psd_push_findings(psd *handle, double loss, double metric,
 
 psd_status psd_push(psd *handle, double loss, double metric)
 {
-    return psd_push_findings(handle, loss, metric, NULL);
+    return psd_push_findings(handle, loss, metric, handle ? &handle->findings : NULL);
 }
 
 const psd_slot *psd_forecast(psd *handle)

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/base/util.h"
 #include "common/config/config.h"
 
 const char *const data_set_names[] = {"train", "validation", "test", NULL};
@@ -137,6 +138,36 @@ static enum status read_rows(struct declaration *declaration, struct error *err)
     return STATUS_OK;
 }
 
+/* A name becomes part of a JSON key and of a CSV header, after "validation_". */
+static enum status read_means(struct declaration *declaration, struct error *err)
+{
+    static const char *const taken[] = {"loss", "accuracy", "rmse", "auc", "epoch"};
+    const json_t *list = member(declaration->json, "means");
+    struct mean_names *means = &declaration->means;
+    if (list && (!json_is_array(list) || json_array_size(list) > MEANS_MAX))
+        return error_set(err, STATUS_INVALID, "the means are not a list of up to %d names",
+                         MEANS_MAX);
+    for (; (size_t)means->count < json_array_size(list); means->count++) {
+        const char *name = text_of(json_array_get(list, (size_t)means->count));
+        size_t length = name ? strlen(name) : 0;
+        if (length == 0 || length > MEAN_NAME_MAX ||
+            name[strspn(name, "abcdefghijklmnopqrstuvwxyz0123456789_")])
+            return error_set(err, STATUS_INVALID,
+                             "a mean's name must be 1 to %d of a-z, 0-9 and _, unlike \"%.40s\"",
+                             MEAN_NAME_MAX, name ? name : "");
+        bool is_taken = false;
+        for (size_t i = 0; i < COUNT_OF(taken); i++)
+            is_taken |= strcmp(name, taken[i]) == 0;
+        for (int i = 0; i < means->count; i++)
+            is_taken |= strcmp(name, means->names[i]) == 0;
+        if (is_taken)
+            return error_set(err, STATUS_INVALID, "the name \"%s\" is taken; give the mean another",
+                             name);
+        memcpy(means->names[means->count], name, length);
+    }
+    return STATUS_OK;
+}
+
 static enum status read_metric(struct declaration *declaration, struct error *err)
 {
     const json_t *json = member(declaration->json, "metric");
@@ -196,6 +227,8 @@ enum status declaration_new(json_t *json, struct declaration **out, struct error
         status = read_rows(declaration, err);
     if (status == STATUS_OK)
         status = read_metric(declaration, err);
+    if (status == STATUS_OK)
+        status = read_means(declaration, err);
     if (status == STATUS_OK)
         status = check_digest(json, "first_values", err);
     if (status == STATUS_OK)

@@ -2,7 +2,7 @@
  *
  *   {"variables": [{"name": "layers.0.weight", "shape": [256, 784]}, ...],
  *    "rows": {"train": 60000, "validation": 0, "test": [10, 12]},
- *    "metric": "accuracy", "first_values": "<digest>", "data": "<digest>",
+ *    "metric": "accuracy", "means": ["mae"], "first_values": "<digest>", "data": "<digest>",
  *    "metadata": {"key": "text", ...}}
  *
  * A list of row counts, one a worker, marks a set of which each worker holds its own part. Only
@@ -46,6 +46,15 @@ struct row_counts {
 enum metric { METRIC_NONE, METRIC_ACCURACY, METRIC_RMSE };
 extern const char *const metric_names[];
 
+#define MEANS_MAX 8
+#define MEAN_NAME_MAX 24
+
+/* The names of the means that workers report in an evaluation, beside the loss and the metric. */
+struct mean_names {
+    int count;
+    char names[MEANS_MAX][MEAN_NAME_MAX + 1];
+};
+
 struct declaration {
     json_t *json; /* Owns the strings and `metadata`. */
     struct variable *variables;
@@ -54,6 +63,7 @@ struct declaration {
     int64_t trained; /* The elements before this one are the optimizer's. */
     struct row_counts rows[SET_COUNT];
     enum metric metric;
+    struct mean_names means;
     json_t *metadata; /* Strings by key, or NULL. */
 };
 

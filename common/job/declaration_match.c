@@ -103,6 +103,9 @@ enum status declaration_match(const struct declaration *job, const struct declar
     if (job->metric != newcomer->metric)
         return error_set(err, STATUS_REFUSED, "the metric is %s, but the job has %s",
                          metric_names[newcomer->metric], metric_names[job->metric]);
+    if (memcmp(&job->means, &newcomer->means, sizeof job->means) != 0)
+        return error_set(err, STATUS_REFUSED,
+                         "the names of the reported means differ from the job's");
     if (!same_text(job->json, newcomer->json, "first_values"))
         return error_set(err, STATUS_REFUSED,
                          "the first values (train.seed or model.init) differ from the job's");

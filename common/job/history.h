@@ -14,6 +14,7 @@ struct history_row {
     int64_t step;  /* Steps completed at its end. */
     double learning_rate, loss;
     struct measures validation;
+    double gradient_norm; /* The mean before clipping, in a history that has_norm. */
 };
 
 struct history {
@@ -21,6 +22,8 @@ struct history {
     size_t count;
     enum metric metric;
     int64_t best_epoch; /* 0 without early stopping. */
+    bool has_norm;
+    struct mean_names means;
 };
 
 /* Whether it has a place for the auc. */

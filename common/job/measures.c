@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#define KEY_SIZE 32
+#define KEY_SIZE (sizeof "validation_" + MEAN_NAME_MAX)
 /* As many right rows, spread otherwise over the slots, can give a mean that differs by rounding. */
 #define ACCURACY_ROUNDING 1e-12
 
@@ -25,6 +25,11 @@ bool measures_improve(const struct measures *next, const struct measures *best, 
     return isfinite(cost) && (isnan(lowest) || cost < lowest - margin);
 }
 
+double measures_mean(const struct measures *measures, int index)
+{
+    return index < measures->mean_count ? measures->means[index] : NAN;
+}
+
 static void set_member(json_t *object, const char *prefix, const char *name, double value)
 {
     char key[KEY_SIZE];
@@ -32,14 +37,16 @@ static void set_member(json_t *object, const char *prefix, const char *name, dou
     json_object_set_new(object, key, isfinite(value) ? json_real(value) : json_null());
 }
 
-void measures_to_json(const struct measures *measures, enum metric metric, const char *prefix,
-                      json_t *object)
+void measures_to_json(const struct measures *measures, const struct declaration *model,
+                      const char *prefix, json_t *object)
 {
     set_member(object, prefix, "loss", measures->loss);
-    if (metric != METRIC_NONE)
-        set_member(object, prefix, metric_names[metric], measures->metric);
+    if (model && model->metric != METRIC_NONE)
+        set_member(object, prefix, metric_names[model->metric], measures->metric);
     if (measures->is_ranked)
         set_member(object, prefix, "auc", measures->auc);
+    for (int i = 0; model && i < model->means.count; i++)
+        set_member(object, prefix, model->means.names[i], measures_mean(measures, i));
 }
 
 struct figure measure_figure(const char *name, double value)
@@ -55,14 +62,15 @@ struct figure measure_figure(const char *name, double value)
 void measures_append(char *text, size_t capacity, const json_t *object, const char *prefix)
 {
     const char *separator = "";
-    for (const char *const *name = measure_names; *name; name++) {
-        char key[KEY_SIZE];
-        snprintf(key, sizeof key, "%s%s", prefix, *name);
-        const json_t *value = json_object_get(object, key);
-        if (!json_is_number(value))
+    const char *key;
+    const json_t *value;
+    json_object_foreach((json_t *)object, key, value)
+    {
+        const char *name = strncmp(key, prefix, strlen(prefix)) == 0 ? key + strlen(prefix) : NULL;
+        if (!name || !json_is_number(value) || strcmp(name, "epoch") == 0)
             continue;
-        text_append(text, capacity, "%s%s %s", separator, *name,
-                    measure_figure(*name, json_number_value(value)).text);
+        text_append(text, capacity, "%s%s %s", separator, name,
+                    measure_figure(name, json_number_value(value)).text);
         separator = ", ";
     }
 }

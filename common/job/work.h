@@ -9,8 +9,9 @@
 
 enum work_kind { WORK_TRAIN, WORK_VALIDATION, WORK_TEST, WORK_INIT };
 
-/* What the evaluation of a model of classes finds in a slot, beyond its means. */
-struct class_findings {
+/* What an evaluation finds in a slot, beyond its loss and metric. */
+struct findings {
+    const double *means; /* As many as were declared, or NULL. */
     int64_t only_class;  /* From 1: the class that every row was given. Else 0. */
     const void *ranking; /* From ranking_encode, for two classes. Else of no size. */
     size_t ranking_size;

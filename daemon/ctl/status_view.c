@@ -60,7 +60,7 @@ static void print_count(FILE *out, const json_t *status, const char *key, const 
 
 static void print_validation(FILE *out, const json_t *status)
 {
-    char measures[160] = "";
+    char measures[MEASURES_TEXT_MAX] = "";
     measures_append(measures, sizeof measures, status, "validation_");
     if (!measures[0])
         return;

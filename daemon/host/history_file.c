@@ -24,7 +24,10 @@ static void put_table(FILE *out, const struct history *history)
     if (history->metric != METRIC_NONE)
         fprintf(out, ",validation_%s", metric_names[history->metric]);
     bool is_ranked = history_is_ranked(history);
-    fputs(is_ranked ? ",validation_auc\n" : "\n", out);
+    fputs(is_ranked ? ",validation_auc" : "", out);
+    for (int i = 0; i < history->means.count; i++)
+        fprintf(out, ",validation_%s", history->means.names[i]);
+    fputs(history->has_norm ? ",gradient_norm\n" : "\n", out);
     for (size_t i = 0; i < history->count; i++) {
         const struct history_row *row = &history->rows[i];
         fprintf(out, "%" PRId64 ",%" PRId64, row->epoch, row->step);
@@ -35,6 +38,10 @@ static void put_table(FILE *out, const struct history *history)
             put_cell(out, row->validation.metric);
         if (is_ranked)
             put_cell(out, row->validation.auc);
+        for (int mean = 0; mean < history->means.count; mean++)
+            put_cell(out, measures_mean(&row->validation, mean));
+        if (history->has_norm)
+            put_cell(out, row->gradient_norm);
         fputc('\n', out);
     }
 }

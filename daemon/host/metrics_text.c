@@ -36,6 +36,8 @@ static const struct family {
     {"epoch", SCOPE_JOB, FORM_NUMBER, NULL, "epoch", "Epochs completed."},
     {"planned_epochs", SCOPE_JOB, FORM_NUMBER, NULL, "epochs", "Epochs in the whole job."},
     {"loss", SCOPE_JOB, FORM_NUMBER, NULL, "loss", "Recent training loss."},
+    {"gradient_norm", SCOPE_JOB, FORM_NUMBER, NULL, "gradient_norm",
+     "Norm of the latest step's gradient, before clipping."},
     {"validation_loss", SCOPE_JOB, FORM_NUMBER, NULL, "validation_loss",
      "Loss in the latest validation."},
     {"validation_accuracy", SCOPE_JOB, FORM_NUMBER, NULL, "validation_accuracy",

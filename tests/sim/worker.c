@@ -93,7 +93,7 @@ static void finish_evaluation(struct process *process)
 {
     const struct work *work = &process->work;
     struct ranking *ranking = must(ranking_new(work->rows));
-    struct class_findings findings = {0};
+    struct findings findings = {0};
     double right = 0;
     for (int64_t row = work->first; row < work->first + work->rows; row++) {
         float odds = scenario_log_odds(work->values, row);

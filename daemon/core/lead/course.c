@@ -38,7 +38,8 @@ static enum metric metric_of(const struct course *course)
 static double rate_at(const struct course *course, int64_t step)
 {
     const struct plan *plan = &course->slots->model->plan;
-    return schedule_rate(&course->node->config->optimizer, step, plan->epoch_steps, plan->steps);
+    return schedule_rate(&course->node->config->optimizer, step, plan->epoch_steps, plan->steps) *
+           course->progress.rate_factor;
 }
 
 static void log_epoch(struct course *course)
@@ -103,6 +104,12 @@ bool course_validate(struct course *course, const struct measures *validation)
     bool improved =
         progress_validate(&course->progress, validation, course->node->config->train.stop_metric);
     log_epoch(course);
+    double factor = course->progress.rate_factor;
+    progress_review_rate(&course->progress, &course->node->config->optimizer);
+    if (course->progress.rate_factor != factor)
+        say(course->node, LEVEL_INFO,
+            "the validation loss has levelled off; the learning rate falls to %s",
+            text_figure(rate_at(course, row->step)).text);
     struct message news = {.type = MSG_EPOCH,
                            .epoch = row->epoch,
                            .step = row->step,
@@ -171,11 +178,14 @@ struct history course_history(const struct course *course, bool with_unfinished)
         .loss = progress_loss(progress),
         .validation =
             course_keeps_best(course) ? MEASURES_NONE : course->scores[SET_VALIDATION].measures,
+        .gradient_norm = progress_norm(progress),
     };
     struct history history = with_unfinished
                                  ? progress_history(progress, &progress->last, &unfinished)
                                  : progress_history(progress, settled_row(course), NULL);
     history.metric = metric_of(course);
+    history.means = course->slots->model->declaration->means;
+    history.has_norm = course->node->config->optimizer.clip_norm > 0;
     history.best_epoch = course_keeps_best(course) ? progress->best.epoch : 0;
     return history;
 }
@@ -205,7 +215,7 @@ void course_log_ending(const struct course *course, enum ending ending)
     json_t *result = must(json_object());
     course_add_to_result(course, result);
     for (enum data_set set = SET_VALIDATION; set < SET_COUNT; set++) {
-        char measures[160] = "";
+        char measures[MEASURES_TEXT_MAX] = "";
         measures_append(measures, sizeof measures, result, prefixes[set]);
         if (measures[0])
             say(node, LEVEL_INFO, "%s: %s", data_set_names[set], measures);
@@ -232,7 +242,7 @@ void course_add_to_result(const struct course *course, json_t *result)
         measures.is_ranked = scores[SET_VALIDATION].measures.is_ranked ||
                              scores[SET_TEST].measures.is_ranked ||
                              course->progress.validated.validation.is_ranked;
-        measures_to_json(&measures, metric_of(course), prefixes[set], result);
+        measures_to_json(&measures, course->slots->model->declaration, prefixes[set], result);
     }
     add_best_epoch(course, result);
     json_object_set_new(result, "steps_per_second", json_finite(course_steps_per_second(course)));
@@ -242,8 +252,11 @@ void course_add_to_status(const struct course *course, json_t *status)
 {
     const struct history_row *row = &course->progress.validated;
     json_object_set_new(status, "validation_epoch", json_integer_if(row->epoch > 0, row->epoch));
-    measures_to_json(&row->validation, metric_of(course), prefixes[SET_VALIDATION], status);
+    measures_to_json(&row->validation, course->slots->model->declaration, prefixes[SET_VALIDATION],
+                     status);
     add_best_epoch(course, status);
+    if (course->node->config->optimizer.clip_norm > 0)
+        json_object_set_new(status, "gradient_norm", json_finite(course->progress.last_norm));
 }
 
 void course_tick(struct course *course)

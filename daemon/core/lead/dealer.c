@@ -302,7 +302,7 @@ enum status dealer_hear(struct dealer *dealer, int task, const struct message *m
         if (settle(dealer, task, about, true) && slots->is_evaluating &&
             evaluation->kind == about.kind && evaluation->step == about.step) {
             node_note_progress(dealer->node);
-            return round_take_score(evaluation, task, message, err);
+            return round_take_score(evaluation, slots->model->declaration, task, message, err);
         }
         break;
     case MSG_SKIP:

@@ -1,6 +1,7 @@
 #include "daemon/core/lead/round.h"
 
 #include <math.h>
+#include <string.h>
 
 #define FIRST_PATIENCE_US (2 * SECOND)
 #define PATIENCE_MIN_US (10 * MILLISECOND)
@@ -95,17 +96,23 @@ void round_score(struct round *round, int slot, int task, double loss)
     round->scored++;
 }
 
-enum status round_take_score(struct round *round, int task, const struct message *score,
-                             struct error *err)
+enum status round_take_score(struct round *round, const struct declaration *model, int task,
+                             const struct message *score, struct error *err)
 {
     struct round_slot *it = &round->slots[score->slot];
     if (it->scored)
         return STATUS_OK;
-    if (score->size > 0) {
+    size_t means_size = (size_t)model->means.count * sizeof *it->means;
+    if ((size_t)score->size < means_size)
+        return error_set(err, STATUS_INVALID, "a score lacks the means that were declared");
+    if (means_size > 0)
+        memcpy(it->means, score->payload, means_size);
+    if ((size_t)score->size > means_size) {
         if (!round->ranking)
             round->ranking = must(ranking_new(round->rows));
-        if (ranking_merge(round->ranking, score->payload, (size_t)score->size,
-                          round->slices[score->slot].rows, err) != STATUS_OK)
+        if (ranking_merge(round->ranking, (const char *)score->payload + means_size,
+                          (size_t)score->size - means_size, round->slices[score->slot].rows,
+                          err) != STATUS_OK)
             return err->status;
         round->ranked++;
     }
@@ -118,9 +125,11 @@ enum status round_take_score(struct round *round, int task, const struct message
     return STATUS_OK;
 }
 
-struct measures round_measure(struct round *round, enum metric metric)
+struct measures round_measure(struct round *round, const struct declaration *model)
 {
     double loss = 0, sum = 0, rows = (double)round->rows;
+    enum metric metric = model->metric;
+    double means[MEANS_MAX] = {0};
     int64_t lowest_class = INT64_MAX, highest_class = 0;
     for (int slot = 0; slot < round->slot_count; slot++) {
         const struct round_slot *it = &round->slots[slot];
@@ -128,17 +137,23 @@ struct measures round_measure(struct round *round, enum metric metric)
             continue;
         loss += (double)round->slices[slot].rows * it->loss;
         sum += (double)round->slices[slot].rows * it->metric;
+        for (int i = 0; i < model->means.count; i++)
+            means[i] += (double)round->slices[slot].rows * it->means[i];
         lowest_class = MIN_OF(lowest_class, it->only_class);
         highest_class = MAX_OF(highest_class, it->only_class);
     }
-    return (struct measures){.loss = loss / rows,
-                             .metric = metric == METRIC_NONE   ? NAN
-                                       : metric == METRIC_RMSE ? sqrt(sum / rows)
-                                                               : sum / rows,
-                             .auc =
-                                 round->ranked == round->filled ? ranking_auc(round->ranking) : NAN,
-                             .is_ranked = round->ranked > 0,
-                             .one_class = lowest_class > 0 && lowest_class == highest_class};
+    struct measures measures = {.loss = loss / rows,
+                                .metric = metric == METRIC_NONE   ? NAN
+                                          : metric == METRIC_RMSE ? sqrt(sum / rows)
+                                                                  : sum / rows,
+                                .auc = round->ranked == round->filled ? ranking_auc(round->ranking)
+                                                                      : NAN,
+                                .is_ranked = round->ranked > 0,
+                                .one_class = lowest_class > 0 && lowest_class == highest_class,
+                                .mean_count = model->means.count};
+    for (int i = 0; i < model->means.count; i++)
+        measures.means[i] = means[i] / rows;
+    return measures;
 }
 
 void round_expect(struct round *round, int64_t now_us)

@@ -14,7 +14,7 @@ struct round_slot {
     bool scored;   /* It counts: in a step, shard 0 has applied it. */
     int scorer;
     int64_t reviewed_us;
-    double loss, metric;
+    double loss, metric, means[MEANS_MAX];
     int64_t only_class;
 };
 
@@ -43,9 +43,9 @@ int round_next_unowned(const struct round *round, int from);
 void round_give(struct round *round, int slot, int task, int64_t now_us);
 void round_disown(struct round *round, int task);
 void round_score(struct round *round, int slot, int task, double loss);
-enum status round_take_score(struct round *round, int task, const struct message *score,
-                             struct error *err);
-struct measures round_measure(struct round *round, enum metric metric);
+enum status round_take_score(struct round *round, const struct declaration *model, int task,
+                             const struct message *score, struct error *err);
+struct measures round_measure(struct round *round, const struct declaration *model);
 
 /* Starts the clock, if giving a slot has not. */
 void round_expect(struct round *round, int64_t now_us);

@@ -121,7 +121,7 @@ bool slots_take_score(struct slots *slots, struct measures *out)
 {
     if (!slots->is_evaluating || slots->evaluation.scored < slots->evaluation.filled)
         return false;
-    *out = round_measure(&slots->evaluation, slots->model->declaration->metric);
+    *out = round_measure(&slots->evaluation, slots->model->declaration);
     slots->is_evaluating = false;
     return true;
 }

@@ -22,6 +22,8 @@ static void close_evaluation(void)
 
 TestSuite(evaluation, .init = open_evaluation, .fini = close_evaluation, .timeout = 30);
 
+static const struct declaration classifier = {.metric = METRIC_ACCURACY};
+
 /* Each is a negative row's key and then a positive one's. */
 static const int32_t low[] = {0, 10, -1, 20, 1}, high[] = {0, 30, -1, 40, 1};
 
@@ -33,7 +35,7 @@ static enum status score(int slot, const int32_t ranking[5], int64_t only_class)
                               .only_class = only_class,
                               .payload = ranking,
                               .size = ranking ? sizeof low : 0};
-    return round_take_score(&evaluation, 0, &message, &err);
+    return round_take_score(&evaluation, &classifier, 0, &message, &err);
 }
 
 Test(evaluation, a_slot_that_is_scored_twice_counts_once)
@@ -41,7 +43,7 @@ Test(evaluation, a_slot_that_is_scored_twice_counts_once)
     score(0, low, 1);
     score(0, low, 1);
     score(1, high, 1);
-    struct measures measures = round_measure(&evaluation, METRIC_ACCURACY);
+    struct measures measures = round_measure(&evaluation, &classifier);
     cr_expect_eq(measures.auc, 0.75);
     cr_expect(measures.one_class);
 }
@@ -50,14 +52,14 @@ Test(evaluation, slots_that_each_have_another_class_are_not_of_one_class)
 {
     score(0, low, 1);
     score(1, high, 2);
-    cr_expect(!round_measure(&evaluation, METRIC_ACCURACY).one_class);
+    cr_expect(!round_measure(&evaluation, &classifier).one_class);
 }
 
 Test(evaluation, a_worker_without_rankings_leaves_only_the_auc_unknown)
 {
     score(0, low, 1);
     score(1, NULL, 0);
-    struct measures measures = round_measure(&evaluation, METRIC_ACCURACY);
+    struct measures measures = round_measure(&evaluation, &classifier);
     cr_expect(isnan(measures.auc) && measures.is_ranked && !measures.one_class);
     cr_expect(measures.loss == 1 && measures.metric == 0.5);
 }
@@ -68,5 +70,5 @@ Test(evaluation, a_ranking_of_other_rows_is_refused_and_leaves_its_slot_open)
     cr_expect_eq(evaluation.scored, 0);
     score(0, low, 0);
     score(1, high, 0);
-    cr_expect_eq(round_measure(&evaluation, METRIC_ACCURACY).auc, 0.75);
+    cr_expect_eq(round_measure(&evaluation, &classifier).auc, 0.75);
 }

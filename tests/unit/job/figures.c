@@ -43,7 +43,7 @@ static void expect_line(int64_t epochs, enum metric metric, struct measures vali
                         const char *expected)
 {
     char line[HISTORY_LINE_MAX + 1];
-    history_describe(&(struct history_row){epochs, 1, 0.1, 0.031, validation}, epochs, metric,
+    history_describe(&(struct history_row){epochs, 1, 0.1, 0.031, validation, 0}, epochs, metric,
                      line);
     cr_expect_str_eq(line, expected);
 }

@@ -1,0 +1,19 @@
+#include "common/job/plateau.h"
+
+#define CHANGE_MIN 1e-8 /* Of the rate; PyTorch's `eps`. */
+
+double plateau_step(struct plateau *plateau, const struct optimizer_config *config, double factor,
+                    double loss)
+{
+    bool is_better = loss < plateau->best_loss * (1 - config->plateau.threshold);
+    plateau->best_loss = is_better ? loss : plateau->best_loss;
+    plateau->bad_epochs = is_better || plateau->cooldown_left > 0 ? 0 : plateau->bad_epochs + 1;
+    plateau->cooldown_left -= plateau->cooldown_left > 0;
+    if (plateau->bad_epochs <= config->plateau.patience)
+        return factor;
+    plateau->bad_epochs = 0;
+    plateau->cooldown_left = config->plateau.cooldown;
+    double lower = fmax(factor * config->plateau.factor,
+                        config->plateau.min_learning_rate / config->learning_rate);
+    return (factor - lower) * config->learning_rate > CHANGE_MIN ? lower : factor;
+}
