@@ -36,7 +36,7 @@ def visits(count=280, towns=("Ayr", "Bath", "Cork")):
         town = generator.choice(towns)
         depth = "NA" if row % 9 == 0 else round(generator.random(), 2)
         grade = "+" if day.weekday() > 4 else "0" if town == "Ayr" else "-"
-        lines.append(f"{row + 1},guest {row},{day:%d/%m/%Y},{town},{row % 2 == 0},{depth},{grade}\n")
+        lines.append(f"{row + 1},Ann {row},{day:%d/%m/%Y},{town},{row % 2 == 0},{depth},{grade}\n")
     return "".join(lines)
 
 
@@ -88,7 +88,8 @@ def test_predict_has_a_row_for_each_record_and_keeps_signs(trained):
     text = "day,town,wet,depth\n2024-03-02,Bath,TRUE,\n,,,\n2024-03-05,Bath,false,0.5\n"
     done = predict(trained[0], "-", text=text)
     answers = [row["prediction"] for row in rows_of(done)]
-    assert (len(answers), answers[0], answers[2], done.stderr) == (3, "+", "-", "")
+    assert (len(answers), answers[0], answers[2]) == (3, "+", "-")
+    assert done.stderr.count("\n") == 1 and ":3: the row has only empty cells" in done.stderr
 
 
 def test_top_keeps_the_likeliest_classes(trained):

@@ -22,17 +22,18 @@
 #define SWEEP_BYTES_MIN (2 << 20)
 #define SWEEP_PERIOD_NS 2000000
 
-static enum status read_descriptor(const struct input *input, void *to, size_t size, size_t *got,
+static enum status read_descriptor(struct input *input, void *to, size_t size, size_t *got,
                                    struct error *err)
 {
-    ssize_t count;
-    while ((count = read(input->fd, to, size)) < 0) {
+    ssize_t count = 0;
+    while (!input->ended && (count = read(input->fd, to, size)) < 0) {
         if (errno == EAGAIN)
             input_stalls(input, -1);
         else if (errno != EINTR)
             return error_set(err, STATUS_INVALID, "cannot read %s: %s", input->name,
                              strerror(errno));
     }
+    input->ended = count == 0; /* A terminal says so only once. */
     *got = (size_t)count;
     return STATUS_OK;
 }

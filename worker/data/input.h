@@ -20,7 +20,7 @@ struct input {
     size_t head_size, head_used;
     unsigned char *buffer; /* NULL unless the input is open. */
     z_stream zip; /* Its next_in and avail_in tell what is left of `buffer`, gzipped or not. */
-    bool in_member;
+    bool in_member, ended;
 };
 
 /* "-" is standard input. `path` must outlive the input. If `copy` is not NULL it is read from its

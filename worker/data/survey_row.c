@@ -6,6 +6,7 @@
 #include "worker/data/dates.h"
 #include "worker/data/survey.h"
 
+#define SPREAD_SAMPLE_ROWS 1024
 #define NAME_BYTES_MAX (1 << 20) /* More text than this is prose, not categories. */
 
 enum status survey_keep_fault(char **place, struct error *err)
@@ -27,6 +28,11 @@ static enum status note_example(struct tally *tally, enum tally_example example,
         table_blame(table, value->column, err, ", which %s",
                     example == EXAMPLE_NOT_DATE ? "is not a date"
                                                 : "could have its day or its month first");
+    /* A worker that comes back must offer the same summary, wherever its files now lie. */
+    const char *slash = strrchr(table->name, '/');
+    size_t folder = slash ? (size_t)(slash + 1 - table->name) : 0;
+    if (strncmp(err->text, table->name, folder) == 0)
+        memmove(err->text, err->text + folder, strlen(err->text + folder) + 1);
     return survey_keep_fault(&tally->examples[example], err);
 }
 
@@ -130,7 +136,10 @@ static enum status read_number(struct column_survey *column, struct table *table
     if (column->is_large) {
         double exact = number_parse_double(value->digits.text, value->digits.size);
         column->tally.counts[TALLY_ROUNDED] += exact != *out;
-        moments_add(&column->tally.exact[0], exact);
+        struct moments *moments = &column->tally.exact[0];
+        moments_add(moments, exact);
+        if (moments->count == SPREAD_SAMPLE_ROWS) /* A wide spread needs no more care. */
+            column->is_large = sqrt(moments->squares / moments->count) < fabs(moments->mean) / 16;
     }
     return STATUS_OK;
 }
@@ -229,9 +238,11 @@ static enum status look_for_gaps(struct survey *survey, struct reader *reader, s
     for (size_t i = 0; i < survey->count; i++) {
         struct column_survey *column = &survey->features[i];
         struct value value;
+        value.is_gap = false;
         if (column->stance == STANCE_SKIPPED || column->absent)
             continue;
-        if (value_read(&reader->table, reader->positions[i], &value, err))
+        if (value_may_be_gap(&reader->table, reader->positions[i]) &&
+            value_read(&reader->table, reader->positions[i], &value, err))
             return err->status;
         column->has_value |= !value.is_gap;
         reader->usable &= !value.is_gap;

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 #include "common/base/text.h"
 #include "common/base/util.h"
@@ -176,9 +177,38 @@ static bool repeats_header(const struct table *table)
     return same;
 }
 
+static bool begins_with_totals(const struct record *record)
+{
+    static const char *const words[] = {"total", "totals", "total:", "sum", "grand total"};
+    struct cell cell = record->cells[0];
+    for (size_t i = 0; cell.size && *cell.text > '9' && i < COUNT_OF(words); i++)
+        if (cell.size == strlen(words[i]) && strncasecmp(cell.text, words[i], cell.size) == 0)
+            return true;
+    return false;
+}
+
+/* Rows that a spreadsheet adds below a table look like any others. `last_line` is the row before's.
+ */
+static void note_additions(struct table *table, bool found, int64_t last_line)
+{
+    if (found && table->record.filled == 0) {
+        warn_of_line(table, ODDITY_EMPTY_ROW,
+                     "the row has only empty cells; like any other, it gets a row of output");
+    } else if (found && begins_with_totals(&table->record)) {
+        table->totals_rows++;
+        table->totals_line = table->line;
+    } else if (!found && table->lines.final && table->totals_rows == 1 &&
+               table->totals_line == last_line) {
+        table->line = last_line;
+        warn_of_line(table, ODDITY_TOTALS,
+                     "the last row looks like totals, but is read as data; remove it if it is not");
+    }
+}
+
 enum status table_next(struct table *table, bool *found, struct error *err)
 {
     bool ended_abruptly = table->ends_abruptly;
+    int64_t last_line = table->line;
     table->misshapen = false;
     for (;;) {
         if (read_record(table, found, err))
@@ -189,6 +219,7 @@ enum status table_next(struct table *table, bool *found, struct error *err)
                      "the header comes again; such lines are skipped");
         table->departs = true;
     }
+    note_additions(table, *found, last_line);
     table->ends_abruptly |= ended_abruptly;
     const struct record *record = &table->record;
     size_t width = table->dialect.width;
@@ -299,7 +330,8 @@ static enum status detect(struct table *table, struct error *err)
         bool enough = holds_sample(lines);
         struct cell text = {lines->start, (size_t)(lines->end - lines->start)};
         if (enough || (options->prompt_width && input_stalls(lines->input, SAMPLE_PATIENCE_MS))) {
-            if ((!options->format.skip_rows && foreign_refuse_text(table->name, text, err)) ||
+            if ((!options->format.skip_rows && !delimiter &&
+                 foreign_refuse_text(table->name, text, err)) ||
                 dialect_detect(text.text, text.size, lines->final, &clues, &table->record,
                                &table->dialect, err))
                 return err->status;

@@ -35,6 +35,8 @@ enum oddity {
     ODDITY_TITLE,
     ODDITY_STRAY_QUOTE,
     ODDITY_REPEATED_HEADER,
+    ODDITY_TOTALS,
+    ODDITY_EMPTY_ROW,
     ODDITY_CODES,
     ODDITY_GAP_AS_CLASS,
     ODDITY_COUNT,
@@ -54,6 +56,7 @@ struct table {
     bool departs; /* It has read something as the first rules would not. */
     char *warnings[ODDITY_COUNT];
     char *last_name; /* The header's last cell as it was written, unless it is a number. */
+    int64_t totals_rows, totals_line; /* Rows that begin with such a word, and the last's line. */
     char *scratch;
     bool number_is_gap;   /* Some number is among format.missing_values. */
     char mark;            /* The decimal mark, once a number has had one. */

@@ -100,6 +100,13 @@ enum status value_read(struct table *table, size_t column, struct value *value, 
     return STATUS_OK;
 }
 
+bool value_may_be_gap(const struct table *table, size_t column)
+{
+    struct cell cell = table->record.cells[column];
+    return table->options.format.missing_values.count || cell.size == 0 ||
+           cell.text[cell.size - 1] < '0' || cell.text[cell.size - 1] > '9';
+}
+
 size_t value_read_plain(const struct table *table, const size_t *columns, size_t count,
                         float *values)
 {

@@ -46,6 +46,6 @@ CASE = Case("csv", f"tables of {COLUMNS} columns, in the page cache", trials, [
     Row("1 GB: memory", "MiB", figure("1-gb", "peak_bytes", 1 / MIB)),
     Row("1 GB: memory / matrix", "x", figure("1-gb", "of_matrix"), must=1.25, at_most=True),
     Row("100 MB with text and dates", "MB/s", figure("mixed", "mb_per_second")),
-    Row("with text: time / numeric", "x", ratio("mixed", "100-mb", "seconds"), must=3, at_most=True),
-    Row("with text: memory / matrix", "x", figure("mixed", "of_matrix")),
+    Row("text: time / numeric", "x", ratio("mixed", "100-mb", "seconds"), must=3, at_most=True),
+    Row("text: memory / matrix", "x", figure("mixed", "of_matrix")),
 ])

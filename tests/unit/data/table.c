@@ -259,6 +259,13 @@ Test(table, a_stray_quote_does_not_swallow_rows_unnoticed)
     cr_expect_not(describes(data, "warning"));
 }
 
+Test(table, a_last_row_of_totals_is_pointed_out)
+{
+    cr_expect(describes(load_text("town,x,y\nAyr,1,2\nBath,3,4\nTotal,4,6\n\n"),
+                        "warning: t.csv:4: the last row looks like totals"));
+    cr_expect_not(describes(load_text("kind,x,y\ntotal,1,2\nnet,3,4\ntotal,4,6\n"), "warning"));
+}
+
 Test(table, a_repeated_header_is_no_row)
 {
 #define SOME "blue,yes\nred,no\n"
