@@ -72,6 +72,12 @@ void client_finish(struct client *client, double loss, double metric,
 /* The training slot that is likely to be next, without values or gradient. */
 bool client_forecast(struct client *client, struct work *work);
 
+/* Likewise any training slot. False unless it has rows, and could come to this worker foreseen. */
+bool client_preview(struct client *client, int64_t step, int slot, struct work *work);
+
+/* In the job's smallest training slot that has any; 0 without a declaration. */
+int64_t client_fewest_rows(struct client *client);
+
 /* ---- Queries ---- */
 
 struct client_facts {

@@ -318,22 +318,47 @@ void client_finish(struct client *client, double loss, double metric,
         send_score(client, loss, metric, findings);
 }
 
+bool client_preview(struct client *client, int64_t step, int slot, struct work *work)
+{
+    const struct plan *plan = &client->plan;
+    if (!client->declaration || client->config->sync.async || step < 0 || step >= plan->steps ||
+        slot < 0 || slot >= plan_slots(plan, SET_TRAIN) ||
+        (plan_is_pinned(plan, SET_TRAIN) && slot != client->task))
+        return false;
+    plan_slices(plan, SET_TRAIN, step, client->slices);
+    struct slice slice = client->slices[slot];
+    *work = (struct work){.kind = WORK_TRAIN,
+                          .step = step,
+                          .epoch = step / plan->epoch_steps,
+                          .first = slice.first,
+                          .rows = slice.rows,
+                          .slot = slot};
+    return slice.rows > 0;
+}
+
 bool client_forecast(struct client *client, struct work *work)
 {
     if (client->task_count > 0) {
         *work = client->tasks[0].work;
         return work->kind == WORK_TRAIN;
     }
-    int64_t step = client->current.work.step + 1;
-    if (!is_training(client) || client->config->sync.async || step >= client->plan.steps)
-        return false;
-    plan_slices(&client->plan, SET_TRAIN, step, client->slices);
-    struct slice slice = client->slices[client->first_slot];
-    *work = (struct work){.kind = WORK_TRAIN,
-                          .step = step,
-                          .epoch = step / client->plan.epoch_steps,
-                          .first = slice.first,
-                          .rows = slice.rows,
-                          .slot = client->first_slot};
-    return slice.rows > 0;
+    return is_training(client) &&
+           client_preview(client, client->current.work.step + 1, client->first_slot, work);
+}
+
+int64_t client_fewest_rows(struct client *client)
+{
+    if (!client->declaration)
+        return 0;
+    const struct plan *plan = &client->plan;
+    int64_t last = MIN_OF(plan->steps, plan->epoch_steps) - 1, fewest = plan->batch_size;
+    /* Unless the data is split, only an epoch's last step is cut unlike its first. */
+    int64_t stride = plan_is_pinned(plan, SET_TRAIN) ? 1 : MAX_OF(last, 1);
+    for (int64_t step = 0; step <= last; step += stride) {
+        plan_slices(plan, SET_TRAIN, step, client->slices);
+        for (int slot = 0; slot < plan_slots(plan, SET_TRAIN); slot++)
+            if (client->slices[slot].rows > 0)
+                fewest = MIN_OF(fewest, client->slices[slot].rows);
+    }
+    return fewest;
 }

@@ -7,6 +7,13 @@
 #include "common/client/session.h"
 #include "common/job/ranking.h"
 
+/* A slot's row numbers. */
+struct row_list {
+    int64_t *numbers;
+    size_t capacity;
+    struct work of; /* The work that it was last filled for. */
+};
+
 struct psd {
     const struct config *config; /* NULL if opening failed. */
     struct config *own_config;
@@ -29,9 +36,8 @@ struct psd {
     struct findings findings; /* Of the slot that is held. They point into the next two. */
     double means[MEANS_MAX];
     struct ranking *ranking;
-    int64_t *rows;
-    size_t row_capacity;
-    struct work rows_of; /* The work that `rows` was last filled for. */
+    struct row_list rows, previewed_rows;
+    psd_slot previewed;
     psd_progress progress;
 };
 

@@ -93,7 +93,8 @@ void psd_close(psd *handle)
     if (handle->own_config)
         config_free(handle->own_config);
     ranking_free(handle->ranking);
-    free(handle->rows);
+    free(handle->rows.numbers);
+    free(handle->previewed_rows.numbers);
     free(handle);
 }
 

@@ -167,6 +167,14 @@ PSD_API psd_status psd_push(psd *handle, double loss, double metric);
  * gathered meanwhile. It has no values or gradient, and lasts until psd_next. */
 PSD_API const psd_slot *psd_forecast(psd *handle);
 
+/* The training slot of any step and index, so that rows can be loaded far ahead. It has no values
+ * or gradient, and lasts until the next psd_preview. NULL if this worker cannot be given such a
+ * slot, and in async mode, where no worker's steps can be foreseen. */
+PSD_API const psd_slot *psd_preview(psd *handle, int64_t step, int index);
+
+/* After psd_declare: the rows in the job's smallest training slot. 0 if that is not known. */
+PSD_API int64_t psd_fewest_rows(psd *handle);
+
 typedef struct psd_progress {
     int64_t step, steps;   /* Completed, and in the whole job. */
     int64_t epoch, epochs; /* Likewise. */

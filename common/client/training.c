@@ -107,18 +107,19 @@ static uint64_t seed_of(const struct config *config, const struct work *work)
     return (uint64_t)bits.v[1] << 32 | bits.v[0];
 }
 
-static bool list_rows(psd *handle, const struct plan *plan, const struct work *work)
+static bool list_rows(const psd *handle, const struct plan *plan, const struct work *work,
+                      struct row_list *list)
 {
-    const struct work *last = &handle->rows_of;
+    const struct work *last = &list->of;
     if (last->rows == work->rows && last->first == work->first && last->epoch == work->epoch &&
         last->kind == work->kind)
         return true;
-    if ((size_t)work->rows > handle->row_capacity) {
-        int64_t *rows = realloc(handle->rows, (size_t)work->rows * sizeof *rows);
+    if ((size_t)work->rows > list->capacity) {
+        int64_t *rows = realloc(list->numbers, (size_t)work->rows * sizeof *rows);
         if (!rows)
             return false;
-        handle->rows = rows;
-        handle->row_capacity = (size_t)work->rows;
+        list->numbers = rows;
+        list->capacity = (size_t)work->rows;
     }
     const struct row_counts *train = &plan->rows[SET_TRAIN];
     bool shuffles = work->kind == WORK_TRAIN && handle->config->train.shuffle;
@@ -127,17 +128,18 @@ static bool list_rows(psd *handle, const struct plan *plan, const struct work *w
         shuffle_init(&shuffle, train->parts ? train->parts[handle->task] : train->total,
                      handle->config->train.seed, work->epoch, train->parts ? handle->task : 0);
     for (int64_t i = 0; i < work->rows; i++)
-        handle->rows[i] = shuffles ? shuffle_at(&shuffle, work->first + i) : work->first + i;
-    handle->rows_of = *work;
+        list->numbers[i] = shuffles ? shuffle_at(&shuffle, work->first + i) : work->first + i;
+    list->of = *work;
     return true;
 }
 
-static bool present(psd *handle, const struct client *client, const struct work *work)
+static bool present(const psd *handle, const struct client *client, const struct work *work,
+                    struct row_list *list, psd_slot *slot)
 {
     const struct client_facts *facts = client_facts(client);
-    if (!list_rows(handle, facts->plan, work))
+    if (!list_rows(handle, facts->plan, work, list))
         return false;
-    handle->slot = (psd_slot){
+    *slot = (psd_slot){
         .work = work->kind == WORK_TRAIN  ? PSD_TRAIN
                 : work->kind == WORK_TEST ? PSD_TEST
                                           : PSD_VALIDATE,
@@ -145,7 +147,7 @@ static bool present(psd *handle, const struct client *client, const struct work 
         .epoch = work->epoch,
         .index = work->slot,
         .seed = seed_of(handle->config, work),
-        .rows = handle->rows,
+        .rows = list->numbers,
         .row_count = (size_t)work->rows,
         .values = work->values,
         .gradient = work->gradient,
@@ -172,7 +174,7 @@ psd_status psd_next(psd *handle, const psd_slot **slot)
     enum status status = session_wait(handle->session, takes_work, &work, &handle->error);
     handle->holds_slot = client_facts(client)->computing;
     handle->findings = (struct findings){0};
-    if (handle->holds_slot && !present(handle, client, &work))
+    if (handle->holds_slot && !present(handle, client, &work, &handle->rows, &handle->slot))
         status = error_no_memory(&handle->error);
     if (!handle->holds_slot)
         handle->slot = (psd_slot){.work = PSD_END,
@@ -272,9 +274,31 @@ const psd_slot *psd_forecast(psd *handle)
         return NULL;
     struct client *client = session_enter(handle->session);
     struct work work;
-    bool known = client_forecast(client, &work) && present(handle, client, &work);
+    bool known = client_forecast(client, &work) &&
+                 present(handle, client, &work, &handle->rows, &handle->slot);
     session_leave(handle->session);
     return known ? &handle->slot : NULL;
+}
+
+const psd_slot *psd_preview(psd *handle, int64_t step, int index)
+{
+    if (!handle || !handle->declared)
+        return NULL;
+    struct client *client = session_enter(handle->session);
+    struct work work;
+    bool known = client_preview(client, step, index, &work) &&
+                 present(handle, client, &work, &handle->previewed_rows, &handle->previewed);
+    session_leave(handle->session);
+    return known ? &handle->previewed : NULL;
+}
+
+int64_t psd_fewest_rows(psd *handle)
+{
+    if (!handle || !handle->declared)
+        return 0;
+    int64_t rows = client_fewest_rows(session_enter(handle->session));
+    session_leave(handle->session);
+    return rows;
 }
 
 const psd_progress *psd_get_progress(psd *handle)
