@@ -68,8 +68,8 @@ $(BUILD)/psd: $(BUILD)/obj/daemon/main.o $(DAEMON) $(COMMON)
 $(BUILD)/psd-worker: $(BUILD)/obj/worker/main.o $(WORKER) $(COMMON)
 	$(LINK) $^ $(WORKER_LIBS) $(COMMON_LIBS) -o $@
 
-$(BUILD)/psctl: $(BUILD)/obj/daemon/ctl/main.o $(CTL) $(COMMON)
-	$(LINK) $^ $(COMMON_LIBS) -o $@
+$(BUILD)/psctl: $(BUILD)/obj/daemon/ctl/main.o $(CTL) $(DAEMON) $(COMMON)
+	$(LINK) $^ $(call libs,sqlite3) $(COMMON_LIBS) -o $@
 
 $(BUILD)/psd-launch: $(BUILD)/obj/daemon/launch/main.o $(LAUNCH) $(COMMON)
 	$(LINK) $^ $(DAEMON_LIBS) $(COMMON_LIBS) -o $@

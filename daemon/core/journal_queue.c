@@ -28,20 +28,20 @@ bool journal_queue_is_idle(const struct journal_queue *queue)
     return queue->broken || queue->committed == queue->recorded;
 }
 
-enum status journal_queue_advance(struct journal_queue *queue, struct error *err)
+bool journal_queue_advance(struct journal_queue *queue)
 {
     struct node *node = queue->node;
     int64_t patience_us =
         is_terminating(node) ? PATIENCE_WHEN_TERMINATED_US : node->config->timeouts.connect_us;
     if (queue->committing && !queue->broken && node->now_us - queue->submitted_us >= patience_us) {
         queue->broken = true;
-        return error_set(
-            err, STATUS_FAILED,
-            "the disk does not answer: a commit to the journal in %s has not come back",
-            node->config->state.dir);
+        error_record(&queue->failure, STATUS_FAILED,
+                     "the disk does not answer: a commit to the journal in %s has not come back",
+                     node->config->state.dir);
+        return false;
     }
     if (queue->committing || queue->broken || queue->pending_count == 0)
-        return STATUS_OK;
+        return true;
     node_submit(node, (struct disk_job){.work = DISK_JOURNAL,
                                         .changes = queue->pending,
                                         .change_count = queue->pending_count});
@@ -49,15 +49,16 @@ enum status journal_queue_advance(struct journal_queue *queue, struct error *err
     queue->submitted_us = node->now_us;
     queue->pending = NULL;
     queue->pending_count = queue->pending_capacity = 0;
-    return STATUS_OK;
+    return true;
 }
 
-enum status journal_queue_committed(struct journal_queue *queue, const struct disk_job *job)
+bool journal_queue_committed(struct journal_queue *queue, const struct disk_job *job)
 {
     queue->committing = false;
     if (queue->broken)
-        return STATUS_OK;
+        return true;
     queue->broken = job->status != STATUS_OK;
     queue->committed += queue->broken ? 0 : (int64_t)job->change_count;
-    return job->status;
+    queue->failure = job->error;
+    return !queue->broken;
 }

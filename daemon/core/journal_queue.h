@@ -12,7 +12,8 @@ struct journal_queue {
     int64_t recorded, committed; /* Counts of changes. */
     int64_t submitted_us;
     bool committing;
-    bool broken; /* Memory is ahead of the disk, so nothing more may be answered from it. */
+    bool broken; /* Memory is ahead of the disk, so nothing more may be answered from it... */
+    struct error failure; /* ...for this reason. */
 };
 
 void journal_queue_fini(struct journal_queue *queue);
@@ -23,8 +24,8 @@ void journal_queue_put(struct journal_queue *queue, const char *key, const json_
 /* Nothing is left that could still be committed. */
 bool journal_queue_is_idle(const struct journal_queue *queue);
 
-/* These two fail once, when the queue breaks. */
-enum status journal_queue_advance(struct journal_queue *queue, struct error *err);
-enum status journal_queue_committed(struct journal_queue *queue, const struct disk_job *job);
+/* These two return false once, when the queue breaks. */
+bool journal_queue_advance(struct journal_queue *queue);
+bool journal_queue_committed(struct journal_queue *queue, const struct disk_job *job);
 
 #endif

@@ -1,5 +1,6 @@
 #include "daemon/core/outcome.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 #include "daemon/core/journal_queue.h"
@@ -51,6 +52,17 @@ const char *outcome_digest(const json_t *result)
 {
     const char *digest = json_string_value(json_object_get(result, "weights_digest"));
     return digest ? digest : "";
+}
+
+enum status outcome_check_weights(const json_t *result, const char *digest, int64_t step,
+                                  struct error *err)
+{
+    if (strcmp(digest, outcome_digest(result)) == 0)
+        return STATUS_OK;
+    return error_set(err, STATUS_FAILED,
+                     "the checkpoint of step %" PRId64 " does not hold the weights that the job "
+                     "finished with; use train.output, or move that aside and run the job again",
+                     step);
 }
 
 void outcome_await_absent(struct outcome *outcome, const struct node *node, bool hurry)

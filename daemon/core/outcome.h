@@ -29,6 +29,10 @@ int64_t outcome_steps(const struct outcome *outcome);
 /* Of the weights; empty if the job has none. */
 const char *outcome_digest(const json_t *result);
 
+/* Refuses the weights in the checkpoint of `step` unless they are those of the result. */
+enum status outcome_check_weights(const json_t *result, const char *digest, int64_t step,
+                                  struct error *err);
+
 /* Begins the wait for latecomers, or with `hurry` ends it. */
 void outcome_await_absent(struct outcome *outcome, const struct node *node, bool hurry);
 

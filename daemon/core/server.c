@@ -251,12 +251,12 @@ bool server_shed(struct server *server)
     return peers_shed(&server->node) && drain(server);
 }
 
-static void lose_journal(struct server *server, const struct error *why)
+static void lose_journal(struct server *server)
 {
     if (server->lead)
-        job_abandon(&server->lead->job, why);
+        job_abandon(&server->lead->job, &server->journal.failure);
     else
-        shard_fail(&server->shard, why);
+        shard_fail(&server->shard, &server->journal.failure);
 }
 
 void server_disk_done(struct server *server, struct disk_job *job)
@@ -267,8 +267,8 @@ void server_disk_done(struct server *server, struct disk_job *job)
         live_history_written(&server->lead->history, job);
     else if (job->work != DISK_JOURNAL)
         shard_disk_done(&server->shard, job);
-    else if (journal_queue_committed(&server->journal, job) != STATUS_OK)
-        lose_journal(server, &job->error);
+    else if (!journal_queue_committed(&server->journal, job))
+        lose_journal(server);
     disk_job_free(job);
     drain(server);
 }
@@ -314,10 +314,9 @@ int64_t server_advance(struct server *server)
         tick(server);
     drain(server);
     for (bool moved = true; moved;) {
-        struct error err;
         moved = !node->exiting && advance_roles(server);
-        if (journal_queue_advance(&server->journal, &err) != STATUS_OK) {
-            lose_journal(server, &err);
+        if (!journal_queue_advance(&server->journal)) {
+            lose_journal(server);
             moved = true;
         }
         moved |= drain(server) || (server->lead && !server->shard.lead && !node->exiting);

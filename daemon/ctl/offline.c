@@ -5,7 +5,10 @@
 #include <string.h>
 
 #include "common/base/log.h"
+#include "common/job/digest.h"
 #include "common/store/checkpoint.h"
+#include "daemon/core/outcome.h"
+#include "daemon/host/journal.h"
 
 static enum status copy_model(const struct snapshot *snapshot, struct model_copy *out,
                               struct error *err)
@@ -43,6 +46,24 @@ static enum status read_model(const char *dir, struct checkpoint_id id, struct m
     return status;
 }
 
+/* An older checkpoint must not pass for a finished job's last. */
+static enum status check_outcome(const char *dir, struct model_copy *model, struct error *err)
+{
+    char *text = journal_peek(dir, 0, OUTCOME_KEY), digest[DIGEST_TEXT_SIZE];
+    json_t *stored = text ? json_loads(text, 0, NULL) : NULL,
+           *result = json_object_get(stored, "result");
+    enum status status = STATUS_OK;
+    if (result && model->step <= json_integer_value(json_object_get(result, "steps"))) {
+        digest_text(model->values, (size_t)model->declaration->total * sizeof(float), digest);
+        status = outcome_check_weights(result, digest, model->step, err);
+    }
+    if (status != STATUS_OK)
+        model_copy_fini(model);
+    json_decref(stored);
+    free(text);
+    return status;
+}
+
 enum status offline_model(const char *state_dir, struct model_copy *out, struct error *err)
 {
     *out = (struct model_copy){0};
@@ -56,7 +77,7 @@ enum status offline_model(const char *state_dir, struct model_copy *out, struct 
                  err->text);
     free(ids);
     if (out->values)
-        return STATUS_OK;
+        return check_outcome(state_dir, out, err);
     return error_set(err, STATUS_FAILED, "%s holds no checkpoint%s", state_dir,
                      count > 0 ? " that can be read whole" : "");
 }

@@ -251,6 +251,35 @@ enum status journal_read(struct journal *journal,
     return status;
 }
 
+/* Only a URI can tell SQLite to leave a file and its log alone. */
+char *journal_peek(const char *dir, int shard, const char *key)
+{
+    char path[PATH_MAX], log[PATH_MAX + 8] = "", uri[3 * PATH_MAX + 32] = "file:";
+    struct error ignored;
+    struct stat info;
+    if (state_file_path(dir, &(struct state_file){.kind = STATE_JOURNAL, .shard = shard}, path,
+                        &ignored) != STATUS_OK)
+        return NULL;
+    text_append(log, sizeof log, "%s-wal", path);
+    for (const char *at = path; *at; at++)
+        text_append(uri, sizeof uri, "%%%02x", (unsigned char)*at);
+    text_append(uri, sizeof uri, "?immutable=1");
+    sqlite3 *db = NULL;
+    sqlite3_stmt *query = NULL;
+    const char *value = NULL;
+    if ((stat(log, &info) != 0 || info.st_size == 0) &&
+        sqlite3_open_v2(uri, &db, SQLITE_OPEN_READONLY | SQLITE_OPEN_URI, NULL) == SQLITE_OK &&
+        prepare(db, "SELECT value, checksum FROM entries WHERE key = ?", &query) &&
+        sqlite3_bind_text(query, 1, key, -1, SQLITE_STATIC) == SQLITE_OK &&
+        sqlite3_step(query) == SQLITE_ROW)
+        value = (const char *)sqlite3_column_text(query, 0);
+    char *copy =
+        value && checksum(key, value) == sqlite3_column_int64(query, 1) ? strdup(value) : NULL;
+    sqlite3_finalize(query);
+    sqlite3_close(db);
+    return copy;
+}
+
 static enum status start_writing(struct journal *journal, struct error *err)
 {
     if (!journal->db &&

@@ -23,6 +23,10 @@ enum status journal_read(struct journal *journal,
                          void (*visit)(void *context, const char *key, const char *value),
                          void *context, struct error *err);
 
+/* One entry, read without a lock and without changing anything; the caller frees it. NULL if there
+ * is none, or if the file alone cannot tell, as while its psd runs. */
+char *journal_peek(const char *dir, int shard, const char *key);
+
 /* Applies the changes in order, all or none. On success they are on disk, where the next psd will
  * look: it fails if the journal's files have been removed or replaced. */
 enum status journal_commit(struct journal *journal, const struct change *changes, size_t count,

@@ -12,7 +12,7 @@ unit-sanitized:
 
 # Criterion exits 0 when no test ran, and when a test leaks unless ASan aborts.
 define unit_suite
-$(BUILD)/tests/$(1): $(call objects,tests/unit/$(1)/*.c) $(DAEMON) $(WORKER) $(CTL) $(COMMON)
+$(BUILD)/tests/$(1): $(call objects,tests/unit/$(1)/*.c) $(CTL) $(DAEMON) $(WORKER) $(COMMON)
 	@mkdir -p $$(@D)
 	$$(LINK) $$^ $$(UNIT_LDFLAGS_$(1)) $$(call libs,criterion) $$(DAEMON_LIBS) $$(WORKER_LIBS) \
 	    $$(COMMON_LIBS) -o $$@

@@ -34,7 +34,8 @@ ACTIONS = {"kill": 10, "ambush": 4, "terminate": 3, "pause": 4, "freeze": 2}
 
 # Of each in a run, on average, or the faults are missing what they are meant to hit.
 REQUIRED = {"faults in training": 2, "workers lost": 0.5, "takeovers": 0.5,
-            "rollbacks": 0.5, "steps apart": 0.02}
+            "rollbacks": 0.5, "steps apart": 0.02, "faults in the ending": 0.3,
+            "shards struck in the ending": 0.1}
 RUNS_TO_JUDGE = 100  # Fewer can fall short by chance.
 # The members of a result that tell who reached it, and how.
 CIRCUMSTANCES = {"resumed_from", "steps_per_second", "cluster", "pushes", "task"}
@@ -199,6 +200,7 @@ class Run:
                 getattr(self, fault.action)(seat, targets[-1], fault.duration)
                 self.counts["faults"] += 1
                 self.counts["faults in the ending"] += ending
+                self.counts["shards struck in the ending"] += ending and seat[0] == "psd"
                 self.counts["faults in training"] += fault.moment > 0 and not ending
 
     def moment(self):
@@ -272,6 +274,9 @@ class Run:
         for name, content in products(self.job).items():
             if content != reference[name]:
                 self.job.fail(f"the {name} differs from the undisturbed job's")
+        self.job.psctl("export", "stored.safetensors", "--offline").wait()
+        if (self.job.folder / "stored.safetensors").read_bytes() != reference["model"]:
+            self.job.fail("the last checkpoint holds other weights than the output")
 
         log = "".join(lead.log for lead in self.holders[LEAD])
         self.counts["takeovers"] = max(result["cluster"]["takeovers"] for result in results)

@@ -225,6 +225,9 @@ static bool recover(struct job *job)
     if (recovery_advance(&job->recovery, &err) != STATUS_OK) {
         if (job_is_over(job))
             say(job->node, LEVEL_WARNING, "%s", err.text);
+        else if (err.status ==
+                 STATUS_FAILED) /* Lost state; workers yet to start should hear of it. */
+            fail(job, &err);
         else
             job_abandon(job, &err);
     } else if (was != RECOVERY_DONE && job->recovery.phase == RECOVERY_DONE) {
@@ -610,12 +613,9 @@ enum status job_fetch_model(struct job *job, enum view view, int64_t step, bool 
         return STATUS_OK;
     if (gather->stage != GATHER_WHOLE)
         return job_has_values(job) ? gather_want(gather, view, err) : STATUS_OK;
-    if (job_is_over(job) && strcmp(gather_digest(gather), outcome_digest(job->outcome.result)) != 0)
-        return error_set(
-            err, STATUS_FAILED,
-            "the checkpoint of step %" PRId64 " does not hold the weights that the job "
-            "finished with; use train.output, or move that aside and run the job again",
-            gather->step);
+    if (job_is_over(job) && outcome_check_weights(job->outcome.result, gather_digest(gather),
+                                                  gather->step, err) != STATUS_OK)
+        return err->status;
     *is_ready =
         has_ended || (gather->view == view && gather->step >= MIN_OF(step, job->slots.step));
     return STATUS_OK;

@@ -290,8 +290,12 @@ bool requests_advance(struct requests *requests)
 void requests_say_farewell(const struct requests *requests)
 {
     json_t *status = status_of(requests->admission);
-    FOR_EACH_PEER(peer, requests->job->node)
+    const struct journal_queue *journal = requests->job->node->journal;
+    FOR_EACH_PEER(peer, requests->job->node) {
         if (peer->watches)
             peer_send_document(peer, (struct message){.type = MSG_FAREWELL}, status);
+        if (peer->request && journal->broken) /* Not an error: the next psd may yet take it. */
+            peer_send(peer, &(struct message){.type = MSG_NOTE, .text = journal->failure.text});
+    }
     json_decref(status);
 }
