@@ -56,7 +56,7 @@ MUTANTS = [
     ("a stop with shards a step apart reports the lead's own step", LEAD + "job.c",
      "MAX_OF(job->slots.step, 0);", "MAX_OF(job->slots.versions[0], 0);"),
     ("a step that is saved again is read in its older state", LEAD + "checkpoints.c",
-     "return last + 1 + id % MIN_OF(INT64_MAX - last, INT32_MAX);", "return last - 1;"),
+     "last + 1 + generation % MIN_OF(INT64_MAX - last, INT32_MAX);", "last - 1;"),
     ("a checkpoint forgets the auc", LEAD + "progress.c",
      "number_or_nan(auc), auc != NULL", "NAN, auc != NULL"),
     ("a live history lands after the final one", LEAD + "live_history.c",

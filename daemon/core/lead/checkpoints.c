@@ -49,21 +49,21 @@ bool checkpoints_due(const struct checkpoints *checkpoints, int64_t step)
 
 /* A step that is saved again, now validated, needs files of its own: a crash must not leave one
  * shard's new state beside another's old. Of two at one step, the higher name is read first. */
-static int64_t name_for(const struct checkpoints *checkpoints, int64_t step)
+static struct checkpoint_id name_for(const struct checkpoints *checkpoints, int64_t generation,
+                                     int64_t step)
 {
-    const struct server_host *host = &checkpoints->node->host;
-    int64_t id = host->random_id(host->context), last = checkpoints->kept[0].generation;
-    if (checkpoints_newest_step(checkpoints) != step || last == INT64_MAX)
-        return id;
-    return last + 1 + id % MIN_OF(INT64_MAX - last, INT32_MAX);
+    int64_t last = checkpoints->kept[0].generation;
+    if (checkpoints_newest_step(checkpoints) == step && last < INT64_MAX)
+        generation = last + 1 + generation % MIN_OF(INT64_MAX - last, INT32_MAX);
+    return (struct checkpoint_id){generation, step};
 }
 
-void checkpoints_begin(struct checkpoints *checkpoints, int64_t step)
+void checkpoints_begin(struct checkpoints *checkpoints, int64_t generation, int64_t step)
 {
     struct shards *shards = checkpoints->shards;
     assert(checkpoints->stage == CHECKPOINT_NONE && !shards_owe(shards, OWES_REPORT));
     checkpoints->stage = CHECKPOINT_COPYING;
-    checkpoints->writing = (struct checkpoint_id){name_for(checkpoints, step), step};
+    checkpoints->writing = name_for(checkpoints, generation, step);
     checkpoints->writing_validated_step = checkpoints->progress->validated_step;
     checkpoints->begun_us = checkpoints->node->now_us;
     shards_set_all_debts(shards, OWES_CHECKPOINT, true);

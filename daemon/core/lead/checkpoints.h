@@ -34,7 +34,7 @@ bool checkpoints_hold(const struct checkpoints *checkpoints, int64_t step);
 void checkpoints_want(struct checkpoints *checkpoints, int64_t step);
 bool checkpoints_due(const struct checkpoints *checkpoints, int64_t step);
 
-void checkpoints_begin(struct checkpoints *checkpoints, int64_t step);
+void checkpoints_begin(struct checkpoints *checkpoints, int64_t generation, int64_t step);
 void checkpoints_note_stored(struct checkpoints *checkpoints, int shard, struct checkpoint_id id);
 enum status checkpoints_advance(struct checkpoints *checkpoints, struct error *err);
 

@@ -291,7 +291,7 @@ static void use_pause(struct job *job)
     if (!job_has_values(job) || !(is_still || dealer_is_starved(&job->dealer)))
         return;
     if (checkpoints_due(&job->checkpoints, job->slots.step) && can_checkpoint(job))
-        checkpoints_begin(&job->checkpoints, job->slots.step);
+        checkpoints_begin(&job->checkpoints, job->recovery.generation, job->slots.step);
     gather_pull(&job->gather, job->slots.step);
 }
 
@@ -391,7 +391,7 @@ static bool advance_saving(struct job *job)
     if (is_saved(job))
         return enter(job, JOB_TESTING);
     if (job->checkpoints.spoilt_step != step && slots_are_level(&job->slots)) {
-        checkpoints_begin(&job->checkpoints, step);
+        checkpoints_begin(&job->checkpoints, job->recovery.generation, step);
         return false;
     }
     say(job->node, LEVEL_WARNING,
