@@ -1,6 +1,7 @@
 #include "common/job/plan.h"
 
 #include "common/base/util.h"
+#include "common/job/groups.h"
 
 #define STEPS_MAX (INT64_C(1) << 53)
 
@@ -25,6 +26,8 @@ enum status plan_check(const struct config *config, const struct declaration *de
             "split training data needs sync mode, one slot a worker and no backup workers");
     if (config->train.patience && rows[SET_VALIDATION].total == 0)
         return error_set(err, STATUS_INVALID, "train.early_stopping needs validation data");
+    if (config->optimizer.schedule == SCHEDULE_PLATEAU && rows[SET_VALIDATION].total == 0)
+        return error_set(err, STATUS_INVALID, "optimizer.schedule plateau needs validation data");
     enum stop_metric stop = config->train.stop_metric;
     enum metric needed = stop == STOP_ON_RMSE ? METRIC_RMSE : METRIC_ACCURACY;
     if (stop != STOP_ON_LOSS && declaration->metric != needed)
@@ -33,7 +36,7 @@ enum status plan_check(const struct config *config, const struct declaration *de
                          "use loss, or declare %s",
                          stop_metric_names[stop], metric_names[declaration->metric],
                          metric_names[needed]);
-    return STATUS_OK;
+    return groups_check(&config->optimizer, declaration, err);
 }
 
 void plan_init(struct plan *plan, const struct config *config,
@@ -45,7 +48,8 @@ void plan_init(struct plan *plan, const struct config *config,
         .rows = rows,
         .trained = declaration->trained,
         .batch_size = batch_size,
-        .epoch_steps = (rows[SET_TRAIN].total + batch_size - 1) / batch_size,
+        .epoch_steps =
+            (rows[SET_TRAIN].total + (config->train.drop_last ? 0 : batch_size - 1)) / batch_size,
         .steps = config->train.steps ? config->train.steps : STEPS_MAX,
         .train_slots = config->sync.async ? 1 : config->sync.slots,
         .evaluation_slots = config->sync.slots,

@@ -55,6 +55,7 @@ enum message_type {
     MSG_REPORT,
     MSG_CLOSED,
     MSG_LACKS,
+    MSG_SQUARES,
     MSG_DONE,
     MSG_TYPE_COUNT
 };
@@ -87,6 +88,8 @@ enum order {
     ORDER_QUERY,
     ORDER_RECORD,
     ORDER_EXIT,
+    ORDER_SCALE,
+    ORDER_RATE,
 };
 
 /* A field that a header leaves out reads as zero, or as empty. Fields that hold an enum are plain
@@ -99,7 +102,7 @@ struct message {
     int64_t step, base, slot, epoch, first, rows, offset, count, chunk, steps, epoch_steps;
     int64_t durable, trained, array, model, strict, rankings, watch; /* Booleans. */
     int64_t only_class;                                              /* From 1. */
-    double loss, validation_loss, metric;
+    double loss, validation_loss, metric, factor;
     /* Never NULL in a received message, and valid as long as it is; NULL sends as empty. */
     const char *magic, *job, *name, *text;
 

@@ -9,8 +9,8 @@ static const char *const kind_names[] = {"train", "validation", "test", "init", 
 static const char *const view_names[] = {"training", "exact", "best", NULL};
 static const char *const op_names[] = {"status", "list", "get",  "set",   "add",
                                        "done",   "save", "stop", "model", NULL};
-static const char *const order_names[] = {"restore", "begin",  "keep_best", "copy", "prune",
-                                          "query",   "record", "exit",      NULL};
+static const char *const order_names[] = {"restore", "begin", "keep_best", "copy", "prune", "query",
+                                          "record",  "exit",  "scale",     "rate", NULL};
 const char *const verdict_names[] = {"applied", "stale", "duplicate", NULL};
 
 enum field_id {
@@ -48,6 +48,7 @@ enum field_id {
     F_LOSS,
     F_VALIDATION_LOSS,
     F_METRIC,
+    F_FACTOR,
     F_ROLE,
     F_OP,
     F_ORDER,
@@ -105,6 +106,7 @@ static const struct field fields[F_END_OF_TABLE] = {
     [F_LOSS] = REAL(loss),
     [F_VALIDATION_LOSS] = REAL(validation_loss),
     [F_METRIC] = REAL(metric),
+    [F_FACTOR] = REAL(factor),
     [F_ROLE] = CHOICE(role, role_names),
     [F_OP] = CHOICE(op, op_names),
     [F_ORDER] = CHOICE(order, order_names),
@@ -152,10 +154,11 @@ static const struct {
     [MSG_REPLY] = {"reply", {F_ID, F_SINCE, F_STATUS, F_STEP, F_ARRAY, F_MODEL, F_TEXT}},
     [MSG_FAREWELL] = {"farewell", {F_END}},
     [MSG_HOLDS] = {"holds", {F_GENERATION, F_STEP}},
-    [MSG_ORDER] = {"order", {F_ORDER, F_ID, F_GENERATION, F_STEP, F_STATUS, F_TEXT}},
+    [MSG_ORDER] = {"order", {F_ORDER, F_ID, F_GENERATION, F_STEP, F_STATUS, F_TEXT, F_FACTOR}},
     [MSG_REPORT] = {"report", {F_ID, F_STATUS, F_TEXT}},
     [MSG_CLOSED] = {"closed", {F_STEP}},
     [MSG_LACKS] = {"lacks", {F_STEP, F_SLOT}},
+    [MSG_SQUARES] = {"squares", {F_STEP}},
     [MSG_DONE] = {"done", {F_TASK}},
 };
 

@@ -88,6 +88,7 @@ static const struct route {
     {MSG_PULL, PEER_WORKER | PEER_LEAD, TO_SHARD, 0},
     {MSG_ACK, OWN_SHARD, TO_LEAD, 0},
     {MSG_CLOSED, PEER_SHARD, TO_LEAD, 0},
+    {MSG_SQUARES, PEER_SHARD, TO_LEAD, sizeof(struct squares)},
     {MSG_PING, JOINED, TO_ANY, 0},
     {MSG_PONG, JOINED, TO_ANY | TO_LEAD, 0},
     {MSG_HELLO, PEER_NEW, TO_LEAD | TO_FOLLOWER, WIRE_HELLO_MAX},
@@ -300,8 +301,9 @@ static bool advance_roles(struct server *server)
         shard_link(&server->shard, seat->twin);
         shard_report_for_duty(&server->shard);
     }
-    shard_advance(&server->shard);
-    drain(server);
+    do
+        drain(server);
+    while (shard_advance(&server->shard));
     if (server->follower)
         follower_advance(server->follower);
     return server->lead && lead_advance(server->lead);

@@ -9,6 +9,7 @@ Needs torch, safetensors, numpy and PyYAML.
 
 import sys
 import zlib
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,7 @@ import torch
 import yaml
 from safetensors.torch import load_file, save_file
 from torch.nn import functional
+from torch.optim import lr_scheduler
 
 ROWS, FEATURES = 90, 5
 TOLERANCE = 1e-6
@@ -26,7 +28,10 @@ LOSSES = {"mse": functional.mse_loss, "mae": functional.l1_loss, "huber": functi
           "binary_cross_entropy": functional.binary_cross_entropy_with_logits}
 OPTIMIZERS = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam, "adamw": torch.optim.AdamW,
               "adagrad": torch.optim.Adagrad, "rmsprop": torch.optim.RMSprop}
-OPTION_NAMES = {"learning_rate": "lr", "epsilon": "eps"}
+OPTION_NAMES = {"learning_rate": "lr", "epsilon": "eps",
+                "initial_accumulator": "initial_accumulator_value"}
+CYCLE_KEYS = ("pct_start", "div_factor", "final_div_factor")
+OTHER_KEYS = ("name", "groups", "match", "clip_norm", "schedule", *CYCLE_KEYS)
 
 
 class Net(torch.nn.Module):
@@ -77,15 +82,49 @@ def read_data(path, config):
     return features, targets.long() if by_class else targets[:, None], weights
 
 
+def parameter_groups(net, groups):
+    members = [[] for _ in range(len(groups) + 1)]
+    for name, parameter in net.named_parameters():
+        matching = (index for index, group in enumerate(groups)
+                    if any(fnmatchcase(name, pattern) for pattern in group["match"]))
+        members[next(matching, len(groups))].append(parameter)
+    return [{"params": parameters, **options_of(group)}
+            for parameters, group in zip(members, [*groups, {}])]
+
+
+def options_of(section):
+    return {OPTION_NAMES.get(key, key): value for key, value in section.items()
+            if key not in OTHER_KEYS}
+
+
+def scheduler_of(section, optimizer, steps):
+    if section.get("schedule") == "one_cycle":
+        return lr_scheduler.OneCycleLR(
+            optimizer, [group["lr"] for group in optimizer.param_groups], steps,
+            cycle_momentum=False, **{key: section[key] for key in CYCLE_KEYS if key in section})
+    end = {"constant": 1, "linear": 0}[section.get("schedule", "constant")]
+    return lr_scheduler.LinearLR(optimizer, 1, end, steps)
+
+
 def train(net, config, data):
-    options = {OPTION_NAMES.get(key, key): value for key, value in config["optimizer"].items()}
-    optimizer = OPTIMIZERS[options.pop("name")](net.parameters(), **options)
+    """Returns the share of the steps that were clipped."""
+    section, size = config["optimizer"], config["train"]["batch_size"]
+    optimizer = OPTIMIZERS[section["name"]](parameter_groups(net, section.get("groups", [])),
+                                            **options_of(section))
     loss = LOSSES[config["model"]["loss"]]
-    batches = list(zip(*(part.split(config["train"]["batch_size"]) for part in data)))
-    for features, targets, weights in batches * config["train"]["epochs"]:
+    batches = [batch for batch in zip(*(part.split(size) for part in data))
+               if len(batch[0]) == size or not config["train"].get("drop_last")]
+    batches *= config["train"]["epochs"]
+    scheduler = scheduler_of(section, optimizer, len(batches))
+    clipped = 0
+    for features, targets, weights in batches:
         optimizer.zero_grad()
         (loss(net(features), targets, reduction="none").flatten() * weights).mean().backward()
+        if limit := section.get("clip_norm"):
+            clipped += torch.nn.utils.clip_grad_norm_(net.parameters(), limit) > limit
         optimizer.step()
+        scheduler.step()
+    return clipped / len(batches)
 
 
 def complete(case):
@@ -102,7 +141,7 @@ def complete(case):
     if not init.exists():
         save_file(net.state_dict(), init)
     net.load_state_dict(load_file(init))
-    train(net.double(), config, data)
+    clipped = train(net.double(), config, data)
     weights = net.float().state_dict()
     if not expected.exists():
         save_file(weights, expected)
@@ -110,7 +149,8 @@ def complete(case):
     def distance(path):
         return max(float((weights[name] - other).abs().max())
                    for name, other in load_file(path).items())
-    print(f"{case.name}: moved by {distance(init):.1e}, {distance(expected):.1e} from expected")
+    print(f"{case.name}: moved by {distance(init):.1e}, {distance(expected):.1e} from expected, "
+          f"{clipped:.0%} of the steps clipped")
     return distance(expected) <= TOLERANCE
 
 

@@ -62,6 +62,8 @@ void course_end_step(struct course *course, const struct round *round)
     for (int slot = 0; slot < round->slot_count; slot++)
         if (round->slots[slot].scored)
             progress_add_loss(&course->progress, round->slots[slot].loss, round->slices[slot].rows);
+    if (!isnan(round->norm))
+        progress_add_norm(&course->progress, round->norm);
     if (!course_has_stepped(course)) {
         int workers = course->members->ready_count;
         course->first_step = steps;

@@ -6,6 +6,7 @@
 
 #include "common/base/text.h"
 #include "daemon/core/journal_queue.h"
+#include "daemon/core/lead/clipping.h"
 
 #define RESULT_DIGITS 9
 #define FAILURE_REPORT_US SECOND /* The disk may be what has failed. */
@@ -348,7 +349,14 @@ static bool advance_validating(struct job *job)
         struct error err;
         if (course_check_validation(&job->course, &score, &err) != STATUS_OK)
             return fail(job, &err);
-        if (course_validate(&job->course, &score)) {
+        double factor = job->course.progress.rate_factor;
+        bool is_best = course_validate(&job->course, &score);
+        if (factor != job->course.progress.rate_factor)
+            shards_ask(
+                shards,
+                (struct message){.order = ORDER_RATE, .factor = job->course.progress.rate_factor},
+                NULL);
+        if (is_best) {
             gather_drop(&job->gather);
             shards_ask(shards, (struct message){.order = ORDER_KEEP_BEST, .step = job->slots.step},
                        NULL);
@@ -548,6 +556,8 @@ enum status job_hear_shard(struct job *job, int task, const struct message *mess
             course_end_step(&job->course, round);
         }
         break;
+    case MSG_SQUARES:
+        return is_open ? clipping_hear(&job->slots, &job->shards, task, message, err) : STATUS_OK;
     case MSG_HOLDS:
         if (job->shards.seats[task].debts & OWES_LIST)
             recovery_note_held(&job->recovery, task, id);

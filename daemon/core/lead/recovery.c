@@ -123,10 +123,12 @@ static void begin(struct recovery *recovery, int64_t step)
     recovery->phase = RECOVERY_BEGINNING;
     recovery->generation = host->random_id(host->context);
     recovery->step = step;
-    shards_ask(
-        recovery->shards,
-        (struct message){.order = ORDER_BEGIN, .generation = recovery->generation, .step = step},
-        recovery->model->declaration->json);
+    shards_ask(recovery->shards,
+               (struct message){.order = ORDER_BEGIN,
+                                .generation = recovery->generation,
+                                .step = step,
+                                .factor = recovery->course->progress.rate_factor},
+               recovery->model->declaration->json);
 }
 
 void recovery_begin_afresh(struct recovery *recovery)

@@ -33,7 +33,8 @@ void round_open(struct round *round, const struct config *config, const struct p
                             .slot_count = 1,
                             .dealt_us = NEVER,
                             .patience_us = FIRST_PATIENCE_US,
-                            .overdue_us = NEVER};
+                            .overdue_us = NEVER,
+                            .norm = NAN};
     round->slices[0] = (struct slice){0, 1};
     if (kind != WORK_INIT) {
         round->pinned = plan_is_pinned(plan, set);
@@ -123,6 +124,12 @@ enum status round_take_score(struct round *round, const struct declaration *mode
     it->metric = score->metric;
     it->only_class = score->only_class;
     return STATUS_OK;
+}
+
+void round_add_squares(struct round *round, const struct squares *part)
+{
+    squares_merge(&round->squares, part);
+    round->norm = squares_root(&round->squares);
 }
 
 struct measures round_measure(struct round *round, const struct declaration *model)

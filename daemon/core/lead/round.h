@@ -6,6 +6,7 @@
 #include "common/job/plan.h"
 #include "common/job/ranking.h"
 #include "daemon/core/node.h"
+#include "daemon/core/squares.h"
 
 struct round_slot {
     int owner;     /* Or NOBODY. */
@@ -30,6 +31,8 @@ struct round {
     struct ranking *ranking; /* Of the `ranked` slots that came with one, or NULL. */
     int ranked;
     int64_t rows;
+    struct squares squares; /* Of the gradient, from the shards so far. */
+    double norm;            /* Their root: before clipping, and NaN without it. */
 };
 
 void round_init(struct round *round, int slots);
@@ -45,6 +48,7 @@ void round_disown(struct round *round, int task);
 void round_score(struct round *round, int slot, int task, double loss);
 enum status round_take_score(struct round *round, const struct declaration *model, int task,
                              const struct message *score, struct error *err);
+void round_add_squares(struct round *round, const struct squares *part);
 struct measures round_measure(struct round *round, const struct declaration *model);
 
 /* Starts the clock, if giving a slot has not. */

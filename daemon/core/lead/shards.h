@@ -6,7 +6,13 @@
 #include "daemon/core/peers.h"
 
 /* Bits. */
-enum debt { OWES_LIST = 1, OWES_REPORT = 2, OWES_CHECKPOINT = 4, OWES_VALUES = 8 };
+enum debt {
+    OWES_LIST = 1,
+    OWES_REPORT = 2,
+    OWES_CHECKPOINT = 4,
+    OWES_VALUES = 8,
+    OWES_SQUARES = 16
+};
 
 struct seat {
     struct peer *peer;
@@ -34,7 +40,7 @@ void shards_hang_up(struct shards *shards);
 void shards_order(struct shards *shards, int task, struct message order, const json_t *document);
 /* Those that are seated, from `first` on, then owe a report on the order that this returns. */
 struct message shards_expect_reports(struct shards *shards, int first, struct message order);
-/* Orders all, and expects their reports. */
+/* Orders all, and expects their reports. Orders are obeyed in turn, so only the last is awaited. */
 void shards_ask(struct shards *shards, struct message order, const json_t *document);
 /* Returns whether the report was awaited. */
 bool shards_hear_report(struct shards *shards, int task, const struct message *report);

@@ -5,11 +5,10 @@
 #include <stdatomic.h>
 #include <string.h>
 
-#include "common/base/text.h"
 #include "common/job/bf16.h"
-#include "common/job/schedule.h"
+#include "daemon/core/shard/divergence.h"
 
-#define CHUNK_UPDATED (-1)
+#define CHUNK_IN_USE (-1)
 
 static bool tally_init(struct tally *tally, int slots, int64_t chunks)
 {
@@ -34,6 +33,8 @@ struct barrier *barrier_new(const struct config *config, const struct model *mod
     barrier->depth = config->sync.max_staleness + 1;
     barrier->tallies = ALLOC(struct tally, barrier->depth);
     barrier->weights = ALLOC(float, plan->train_slots);
+    barrier->factors = (struct step_factors){1, 1};
+    segments_init(&barrier->segments, &config->optimizer, model->declaration);
     bool allocated = values_init(&barrier->values, config, range, shareable, unshared);
     for (int i = 0; allocated && i < barrier->depth; i++)
         allocated = tally_init(&barrier->tallies[i], plan->train_slots, range.chunks);
@@ -96,6 +97,7 @@ void barrier_free(struct barrier *barrier)
     while (barrier->spare)
         free(barrier_stage(barrier));
     values_fini(&barrier->values);
+    segments_fini(&barrier->segments);
     free(barrier->tallies);
     free(barrier->weights);
     free(barrier);
@@ -130,18 +132,16 @@ static struct tally *open_tally(struct barrier *barrier, int64_t step)
     memset(tally->arrived, 0, (size_t)barrier->values.range.chunks * sizeof *tally->arrived);
     tally->ready_count = 0;
     tally->receipt_count = 0;
+    tally->measured = 0;
+    tally->awaits_scale = barrier->config->optimizer.clip_norm > 0 && step != STEP_INIT;
+    if (tally->awaits_scale)
+        tally->squares = (struct squares){0};
     return tally;
 }
 
 const struct tally *barrier_current(struct barrier *barrier)
 {
     return open_tally(barrier, barrier->values.version);
-}
-
-/* The first values always travel as float32. */
-static int64_t element_width(const struct barrier *barrier, int64_t step)
-{
-    return barrier->config->cluster.bf16 && step != STEP_INIT ? sizeof(uint16_t) : sizeof(float);
 }
 
 enum status barrier_check(const struct barrier *barrier, const struct message *push,
@@ -164,7 +164,7 @@ enum status barrier_check(const struct barrier *barrier, const struct message *p
                          " was computed from the values of step %" PRId64,
                          push->step, push->base);
 
-    int64_t width = element_width(barrier, push->step), count = push->size / width;
+    int64_t width = barrier_width(barrier, push->step), count = push->size / width;
     bool inside = push->offset >= range->first && push->offset < range->first + range->count;
     int64_t start = inside ? push->offset - range->first : 0, left = range->count - start;
     bool whole_chunks = inside && start % range->chunk == 0 && push->size % width == 0 &&
@@ -199,11 +199,11 @@ enum status barrier_add(struct barrier *barrier, const struct message *push, str
     int slot = (int)push->slot;
     bool empty = tally->slices[slot].rows == 0, kept = false, ends = false;
     int64_t chunk = (push->offset - range->first) / range->chunk;
-    int64_t chunk_bytes = range->chunk * element_width(barrier, push->step);
+    int64_t chunk_bytes = range->chunk * barrier_width(barrier, push->step);
 
     for (int64_t done = 0; !empty && done < push->size; done += chunk_bytes, chunk++) {
         int64_t at = chunk * tally->slot_count + slot;
-        bool first_copy = tally->arrived[chunk] != CHUNK_UPDATED && !tally->pieces[at];
+        bool first_copy = tally->arrived[chunk] != CHUNK_IN_USE && !tally->pieces[at];
         if (first_copy) {
             tally->pieces[at] = (const char *)push->payload + done;
             tally->origins[at] = (struct origin){push->borrowed ? sender : NULL, task, slot};
@@ -235,7 +235,7 @@ static bool copy_loans(struct barrier *barrier, struct tally *tally, const struc
             return false;
         int64_t count = range_chunk_size(range, at / tally->slot_count);
         tally->pieces[at] =
-            memcpy(copy, tally->pieces[at], (size_t)(count * element_width(barrier, tally->step)));
+            memcpy(copy, tally->pieces[at], (size_t)(count * barrier_width(barrier, tally->step)));
         tally->origins[at].lender = NULL;
     }
     return true;
@@ -259,13 +259,13 @@ bool barrier_forget(struct barrier *barrier, const struct peer *sender)
 bool barrier_has_work(const struct barrier *barrier)
 {
     const struct tally *tally = tally_at(barrier, barrier->values.version);
-    return tally->open && tally->ready_count > barrier->values.written;
+    return tally->open &&
+           tally->ready_count > (tally->awaits_scale ? tally->measured : barrier->values.written);
 }
 
 struct update {
     struct barrier *barrier;
     struct tally *tally;
-    struct optimizer_step optimizer;
     atomic_bool finite;
 };
 
@@ -280,10 +280,14 @@ static bool install_first_values(const struct optimizer_span *span)
     return finite;
 }
 
-/* Moves the pieces of the slots in use to the front of a chunk's row, keeping their order. */
-static void gather_used(struct tally *tally, int64_t row)
+/* Closes a chunk to further pieces, and moves those that count to the front of its row, in order.
+ */
+static void take_into_use(struct tally *tally, int64_t chunk)
 {
-    int64_t to = row;
+    if (tally->arrived[chunk] == CHUNK_IN_USE)
+        return;
+    tally->arrived[chunk] = CHUNK_IN_USE;
+    int64_t row = chunk * tally->slot_count, to = row;
     for (int slot = 0; slot < tally->slot_count; slot++) {
         if (!tally->slots[slot].used)
             continue;
@@ -296,32 +300,52 @@ static void gather_used(struct tally *tally, int64_t row)
     }
 }
 
-static void update_chunk(void *argument, size_t index)
+static struct optimizer_span span_of(const struct barrier *barrier, struct tally *tally,
+                                     int64_t chunk)
 {
-    struct update *update = argument;
-    struct tally *tally = update->tally;
-    const struct values *values = &update->barrier->values;
-    int64_t chunk = tally->ready[values->written + (int64_t)index];
+    const struct values *values = &barrier->values;
     int64_t start = chunk * values->range.chunk, next = (tally->step + 1) & 1;
-
-    if (tally->needed < tally->slot_count)
-        gather_used(tally, chunk * tally->slot_count);
     struct optimizer_span span = {
         .count = (size_t)range_chunk_size(&values->range, chunk),
         .values = (const float *)values->full[!next]->base + start,
         .next_values = (float *)values->full[next]->base + start,
         .next_bf16 = values->half[next] ? (uint16_t *)values->half[next]->base + start : NULL,
         .gradients = &tally->pieces[chunk * tally->slot_count],
-        .weights = update->barrier->weights,
+        .weights = barrier->weights,
         .gradient_count = (size_t)tally->needed,
     };
-    int64_t trained = update->barrier->plan->trained - (values->range.first + start);
-    span.untrained = span.count - MIN_OF((size_t)MAX_OF(trained, 0), span.count);
     for (size_t i = 0; i < values->state_count; i++)
         span.state[i] = (float *)values->state[i]->base + start;
-    if (!(tally->step == STEP_INIT ? install_first_values(&span)
-                                   : optimizer_apply(&update->optimizer, &span)))
+    return span;
+}
+
+static void update_chunk(void *argument, size_t index)
+{
+    struct update *update = argument;
+    const struct barrier *barrier = update->barrier;
+    const struct range *range = &barrier->values.range;
+    struct tally *tally = update->tally;
+    int64_t chunk = tally->ready[barrier->values.written + (int64_t)index];
+    struct optimizer_span span = span_of(barrier, tally, chunk);
+    if (!(tally->step == STEP_INIT
+              ? install_first_values(&span)
+              : segments_apply(&barrier->segments, span, range->first + chunk * range->chunk)))
         atomic_store(&update->finite, false);
+}
+
+static void measure_chunk(void *argument, size_t index)
+{
+    struct update *update = argument;
+    const struct barrier *barrier = update->barrier;
+    const struct range *range = &barrier->values.range;
+    struct tally *tally = update->tally;
+    int64_t chunk = tally->ready[tally->measured + (int64_t)index];
+    int64_t trained = barrier->plan->trained - (range->first + chunk * range->chunk);
+    struct optimizer_span span = span_of(barrier, tally, chunk);
+    struct squares squares = {0};
+    span.count = MIN_OF(span.count, (size_t)MAX_OF(trained, 0));
+    optimizer_measure(&span, &squares);
+    squares_merge(&tally->squares, &squares);
 }
 
 static void weigh_slots(const struct tally *tally, float *weights)
@@ -334,89 +358,66 @@ static void weigh_slots(const struct tally *tally, float *weights)
             *weights++ = (float)((double)tally->slices[slot].rows / (double)rows);
 }
 
-static const char *variable_at(const struct barrier *barrier, int64_t element)
+/* Does `work` on the chunks that are ready, but for the first `done`. */
+static void work_on_ready(struct update *update, const struct parallel *parallel,
+                          void (*work)(void *, size_t), int64_t done)
 {
-    const struct variable *variable = barrier->declaration->variables;
-    while (barrier->values.range.first + element >= variable->first + variable->count)
-        variable++;
-    return variable->name;
+    const struct range *range = &update->barrier->values.range;
+    struct tally *tally = update->tally;
+    if (done == 0)
+        weigh_slots(tally, update->barrier->weights);
+    for (int64_t i = done; i < tally->ready_count; i++)
+        take_into_use(tally, tally->ready[i]);
+    size_t count = (size_t)(tally->ready_count - done);
+    parallel->run(parallel->context, work, update, count,
+                  count * (size_t)MIN_OF(range->chunk, range->count));
 }
 
-/* The first of a chunk's elements that is not finite, counted from the range's start; or -1. */
-static int64_t find_unfinite(const struct range *range, int64_t chunk, const void *elements,
-                             bool is_bf16)
+enum status barrier_measure(struct barrier *barrier, const struct parallel *parallel,
+                            struct error *err)
 {
-    for (int64_t i = 0; i < range_chunk_size(range, chunk); i++)
-        if (!isfinite(is_bf16 ? bf16_widen(((const uint16_t *)elements)[i])
-                              : ((const float *)elements)[i]))
-            return chunk * range->chunk + i;
-    return -1;
+    struct tally *tally = tally_at(barrier, barrier->values.version);
+    work_on_ready(&(struct update){.barrier = barrier, .tally = tally}, parallel, measure_chunk,
+                  tally->measured);
+    tally->measured = tally->ready_count;
+    return squares_are_finite(&tally->squares) ? STATUS_OK
+                                               : divergence_explain(barrier, tally, err);
 }
 
-/* The update only notices; this looks through what it has just read and written. */
-static enum status explain_divergence(const struct barrier *barrier, const struct tally *tally,
-                                      struct error *err)
+bool barrier_set_scale(struct barrier *barrier, int64_t step, double scale)
 {
-    const struct values *values = &barrier->values;
-    const struct range *range = &values->range;
-    bool is_bf16 = element_width(barrier, tally->step) != sizeof(float);
-    error_record(err, STATUS_FAILED,
-                 "a gradient is not finite"); /* Lent memory can have changed. */
-    for (int64_t i = values->written, at = -1; i < tally->ready_count && at < 0; i++) {
-        int64_t chunk = tally->ready[i], row = chunk * tally->slot_count;
-        for (int64_t piece = row; piece < row + tally->needed && at < 0; piece++)
-            if ((at = find_unfinite(range, chunk, tally->pieces[piece], is_bf16)) >= 0)
-                error_record(err, STATUS_FAILED,
-                             "worker %d's gradient of \"%s\" in slot %d is not finite",
-                             tally->origins[piece].task, variable_at(barrier, at),
-                             tally->origins[piece].slot);
-        if (at >= 0 && tally->step == STEP_INIT)
-            return error_set(err, STATUS_INVALID, "the first values of \"%s\" are not all finite",
-                             variable_at(barrier, at));
-        for (size_t k = 0; k <= values->state_count && at < 0; k++) {
-            bool is_state = k < values->state_count;
-            const float *array =
-                (is_state ? values->state[k] : values->full[(tally->step + 1) & 1])->base;
-            if ((at = find_unfinite(range, chunk, array + chunk * range->chunk, false)) >= 0)
-                error_record(err, STATUS_FAILED, "the %s%s of \"%s\" is not finite",
-                             is_state ? "optimizer's " : "",
-                             is_state ? values->state_names[k] : "updated value",
-                             variable_at(barrier, at));
-        }
-    }
-    error_prefix(err, "training diverged at step %" PRId64, tally->step);
-    text_append(err->text, sizeof err->text,
-                "; try a lower optimizer.learning_rate, or normalised data");
-    return STATUS_FAILED;
+    struct tally *tally = tally_at(barrier, barrier->values.version);
+    if (!tally->open || tally->step != step || !tally->awaits_scale ||
+        tally->measured < barrier->values.range.chunks)
+        return false;
+    tally->awaits_scale = false;
+    barrier->factors.gradient = scale;
+    return true;
+}
+
+void barrier_set_rate_factor(struct barrier *barrier, double factor)
+{
+    barrier->factors.rate = factor;
 }
 
 enum status barrier_apply(struct barrier *barrier, const struct parallel *parallel,
                           struct error *err)
 {
     struct values *values = &barrier->values;
-    const struct optimizer_config *optimizer = &barrier->config->optimizer;
     int64_t step = values->version;
     struct tally *tally = tally_at(barrier, step);
     struct update update = {.barrier = barrier, .tally = tally, .finite = true};
-    if (step != STEP_INIT) {
-        double rate =
-            schedule_rate(optimizer, step, barrier->plan->epoch_steps, barrier->plan->steps);
-        update.optimizer = optimizer_prepare(optimizer, rate, step - barrier->optimizer_since + 1);
-    }
-    if (values->written == 0)
-        weigh_slots(tally, barrier->weights);
+    if (step != STEP_INIT && values->written == 0)
+        segments_prepare(&barrier->segments, barrier->plan, step,
+                         step - barrier->optimizer_since + 1, barrier->factors);
     values->oldest = MAX_OF(step, 0);
-
-    size_t count = (size_t)(tally->ready_count - values->written);
-    size_t elements = count * (size_t)MIN_OF(values->range.chunk, values->range.count);
-    parallel->run(parallel->context, update_chunk, &update, count, elements);
+    work_on_ready(&update, parallel, update_chunk, values->written);
     if (!atomic_load(&update.finite))
-        return explain_divergence(barrier, tally, err);
+        return divergence_explain(barrier, tally, err);
 
     for (; values->written < tally->ready_count; values->written++) {
         int64_t chunk = tally->ready[values->written];
         release_chunk(barrier, tally, chunk);
-        tally->arrived[chunk] = CHUNK_UPDATED;
         values->order[(step + 1) & 1][values->written] = chunk;
     }
     return STATUS_OK;

@@ -1,10 +1,14 @@
 /* One shard's barrier. It waits for (slot, chunk) pairs, not for messages: the first copy of each
  * counts and later ones are ignored. A chunk is updated once every slot has it, and a step closes
- * once every chunk is. In async mode later steps' gradients wait here for their turn. */
+ * once every chunk is. In async mode later steps' gradients wait here for their turn.
+ *
+ * Under clipping a chunk that every slot has is only measured, which changes no value. All are
+ * updated once the lead has heard from every shard and has given the gradient's scale. */
 #ifndef PSD_CORE_BARRIER_H
 #define PSD_CORE_BARRIER_H
 
 #include "daemon/core/documents.h"
+#include "daemon/core/shard/segments.h"
 #include "daemon/core/shard/values.h"
 
 struct peer; /* Only compared here. */
@@ -38,8 +42,11 @@ struct tally {
     struct tally_slot *slots;
     const void **pieces;         /* [chunk][slot] */
     struct origin *origins;      /* Likewise. */
-    int *arrived;                /* Slots, by chunk; -1 once the chunk is updated. */
+    int *arrived;                /* Slots, by chunk; -1 once the chunk is in use. */
     int64_t *ready, ready_count; /* Chunks that can be updated. */
+    bool awaits_scale;
+    int64_t measured; /* Of the ready chunks, into `squares`. */
+    struct squares squares;
     struct receipt *receipts;
     size_t receipt_count, receipt_capacity;
 };
@@ -49,7 +56,9 @@ struct barrier {
     const struct plan *plan;
     const struct declaration *declaration;
     struct values values;
-    int64_t optimizer_since; /* The step at which the optimizer's state was last zero. */
+    struct segments segments;
+    struct step_factors factors;
+    int64_t optimizer_since; /* The step at which the optimizer's state was last fresh. */
     struct tally *tallies;   /* A ring, by step. */
     int depth;
     float *weights;
@@ -61,7 +70,7 @@ struct barrier *barrier_new(const struct config *config, const struct model *mod
                             struct range range, const struct region_allocator *shareable,
                             const struct region_allocator *unshared);
 void barrier_free(struct barrier *barrier);
-/* With `with_state` the optimizer goes on as it was, zeroed at step `since`. */
+/* With `with_state` the optimizer goes on as it was, fresh at step `since`. */
 bool barrier_restore(struct barrier *barrier, const struct snapshot *snapshot, bool with_state,
                      int64_t since);
 
@@ -85,9 +94,17 @@ bool barrier_forget(struct barrier *barrier, const struct peer *sender);
 
 bool barrier_has_work(const struct barrier *barrier);
 
-/* Updates the chunks that are ready. Fails, naming the cause, if anything is not finite. */
+/* Measures the chunks that are ready, while the step awaits its scale, or else updates them. Both
+ * fail, naming the cause, if anything is not finite. */
+enum status barrier_measure(struct barrier *barrier, const struct parallel *parallel,
+                            struct error *err);
 enum status barrier_apply(struct barrier *barrier, const struct parallel *parallel,
                           struct error *err);
+
+/* False unless that step is wholly measured and awaits its scale. */
+bool barrier_set_scale(struct barrier *barrier, int64_t step, double scale);
+/* For the steps whose update has yet to begin. */
+void barrier_set_rate_factor(struct barrier *barrier, double factor);
 
 /* Closes the current step if every chunk is updated. The tally, with its verdicts settled, can be
  * read until the next call that changes the barrier. */
@@ -95,5 +112,11 @@ const struct tally *barrier_close(struct barrier *barrier);
 
 /* The tally of the current step, for seeing what it lacks. */
 const struct tally *barrier_current(struct barrier *barrier);
+
+/* The bytes in an element of a push. The first values always travel as float32. */
+static inline int64_t barrier_width(const struct barrier *barrier, int64_t step)
+{
+    return barrier->config->cluster.bf16 && step != STEP_INIT ? sizeof(uint16_t) : sizeof(float);
+}
 
 #endif

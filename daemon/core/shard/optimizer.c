@@ -9,7 +9,7 @@
 #include "common/base/util.h"
 #include "common/job/bf16.h"
 
-#define BLOCK 2048 /* Elements: the running sum stays in the first-level cache. */
+#define BLOCK SQUARES_BATCH_MAX /* Elements: the running sum stays in the first-level cache. */
 #define INLINED static inline __attribute__((always_inline))
 
 enum rule { RULE_SGD, RULE_MOMENTUM, RULE_NESTEROV, RULE_ADAM, RULE_ROOT, RULE_ROOT_MOMENTUM };
@@ -59,6 +59,7 @@ struct optimizer_step optimizer_prepare(const struct optimizer_config *config, d
     struct optimizer_step step = {
         .config = config,
         .rate = (float)rate,
+        .scale = 1,
         .decay = decoupled ? 0 : (float)config->weight_decay,
         .shrink = decoupled ? (float)(1 - rate * config->weight_decay) : 1,
         .momentum = (float)config->momentum,
@@ -209,51 +210,81 @@ static struct pair gather(const struct optimizer_span *span, size_t first, size_
     return (struct pair){sum, last.a, 1, last.weight_a};
 }
 
-static bool apply_range(const struct optimizer_step *step, const struct optimizer_span *span,
-                        size_t first, size_t end)
+/* This and measure_blocks are not inlined, so that no arithmetic moves across the changes of
+ * floating-point mode. */
+__attribute__((noinline)) static bool apply_blocks(const struct optimizer_step *step,
+                                                   const struct optimizer_span *span)
 {
     _Alignas(64) float sum[BLOCK];
     enum rule rule = rule_of(step->config);
     bool finite = true;
-    for (; first < end; first += BLOCK) {
-        size_t count = MIN_OF(end - first, BLOCK);
+    for (size_t first = span->skipped; first < span->count; first += BLOCK) {
+        size_t count = MIN_OF(span->count - first, BLOCK);
         float *next = span->next_values + first;
-        finite &= update(rule, step, gather(span, first, count, sum), span->values + first, next,
-                         span->state[0], span->state[1], first, count);
+        struct pair pair = gather(span, first, count, sum);
+        pair.weight_a *= step->scale;
+        pair.weight_b *= step->scale;
+        finite &= update(rule, step, pair, span->values + first, next, span->state[0],
+                         span->state[1], first, count);
         if (span->next_bf16)
             bf16_encode(span->next_bf16 + first, next, count);
     }
     return finite;
 }
 
-/* Not inlined, so that no arithmetic moves across the changes of floating-point mode. */
-__attribute__((noinline)) static bool apply_blocks(const struct optimizer_step *step,
-                                                   const struct optimizer_span *span)
+VECTORISED static void square(float *restrict terms, struct pair pair, size_t count)
 {
-    static const struct optimizer_config sgd = {.kind = OPTIMIZER_SGD};
-    static const struct optimizer_step subtract = {.config = &sgd, .rate = 1};
-    size_t trained = span->count - span->untrained;
-    return apply_range(step, span, 0, trained) &&
-           apply_range(&subtract, span, trained, span->count);
+    const float *a = pair.a, *b = pair.b;
+    for (size_t i = 0; i < count; i++) {
+        float gradient = pair.weight_a * a[i] + pair.weight_b * b[i];
+        terms[i] = gradient * gradient;
+    }
+}
+
+__attribute__((noinline)) static void measure_blocks(const struct optimizer_span *span,
+                                                     struct squares *squares)
+{
+    _Alignas(64) float sum[BLOCK], terms[BLOCK];
+    for (size_t first = 0; first < span->count; first += BLOCK) {
+        size_t count = MIN_OF(span->count - first, BLOCK);
+        square(terms, gather(span, first, count, sum), count);
+        squares_add(squares, terms, count);
+    }
 }
 
 /* The averages of a parameter that gets no gradient decay into denormals, which are slow. */
-bool optimizer_apply(const struct optimizer_step *step, const struct optimizer_span *span)
-{
 #if defined(__x86_64__)
-    unsigned mode = _mm_getcsr();
-    _mm_setcsr(mode | _MM_FLUSH_ZERO_ON | _MM_DENORMALS_ZERO_ON);
-    bool finite = apply_blocks(step, span);
-    _mm_setcsr(mode);
+#define FLUSH_DENORMALS (_MM_FLUSH_ZERO_ON | _MM_DENORMALS_ZERO_ON)
+#define get_mode() _mm_getcsr()
+#define set_mode(mode) _mm_setcsr((unsigned)(mode))
 #elif defined(__aarch64__)
-    const uint64_t flush_to_zero = UINT64_C(1) << 24;
+#define FLUSH_DENORMALS (UINT64_C(1) << 24)
+static uint64_t get_mode(void)
+{
     uint64_t mode;
     __asm__ volatile("mrs %0, fpcr" : "=r"(mode));
-    __asm__ volatile("msr fpcr, %0" : : "r"(mode | flush_to_zero) : "memory");
-    bool finite = apply_blocks(step, span);
-    __asm__ volatile("msr fpcr, %0" : : "r"(mode) : "memory");
+    return mode;
+}
+#define set_mode(mode) __asm__ volatile("msr fpcr, %0" : : "r"(mode) : "memory")
 #else
-    bool finite = apply_blocks(step, span);
+#define FLUSH_DENORMALS 0
+#define get_mode() 0
+#define set_mode(mode) (void)(mode)
 #endif
+
+bool optimizer_apply(const struct optimizer_step *step, const struct optimizer_span *span)
+{
+    uint64_t mode = get_mode();
+    set_mode(mode | FLUSH_DENORMALS);
+    bool finite = apply_blocks(step, span);
+    set_mode(mode);
     return finite;
+}
+
+void optimizer_measure(const struct optimizer_span *span, struct squares *sum)
+{
+    uint64_t mode = get_mode();
+    set_mode(mode | FLUSH_DENORMALS);
+    measure_blocks(span, sum);
+    set_mode(mode);
 }

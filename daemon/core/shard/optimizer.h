@@ -8,11 +8,12 @@
 #include <stdint.h>
 
 #include "common/config/config.h"
+#include "daemon/core/squares.h"
 
 #define OPTIMIZER_STATE_MAX 2
 
-/* Names the optimizer's state arrays, which start at zero, and returns how many there are.
- * Checkpoints store the names. */
+/* Names the optimizer's state arrays, and returns how many there are. Checkpoints store the names.
+ * The first starts at config->initial_accumulator, and any other at zero. */
 size_t optimizer_state_names(const struct optimizer_config *config,
                              const char *names[OPTIMIZER_STATE_MAX]);
 
@@ -20,6 +21,7 @@ size_t optimizer_state_names(const struct optimizer_config *config,
 struct optimizer_step {
     const struct optimizer_config *config;
     float rate;                /* With Adam's first bias correction. */
+    float scale;               /* On the gradient, before weight decay: 1 unless it is clipped. */
     float decay, shrink;       /* Weight decay: added to the gradient, or AdamW's factor. */
     float momentum, mean_gain; /* mean_gain is 1 - beta1. */
     float square_keep, square_gain, root_correction, epsilon;
@@ -31,7 +33,7 @@ struct optimizer_step optimizer_prepare(const struct optimizer_config *config, d
 
 struct optimizer_span {
     size_t count;
-    size_t untrained; /* So many elements, the last, only have their mean gradient subtracted. */
+    size_t skipped; /* So many elements, the first, are left alone. */
     const float *values;
     float *next_values;  /* Never overlaps `values`. */
     uint16_t *next_bf16; /* If not NULL, also gets the new values, and gradients are bf16 too. */
@@ -45,5 +47,9 @@ struct optimizer_span {
  * threads on different spans. It flushes denormals to zero, whatever the thread's setting, and
  * restores it. */
 bool optimizer_apply(const struct optimizer_step *step, const struct optimizer_span *span);
+
+/* Adds the squares of the span's mean gradient to `sum`, and writes nothing else. The span begins
+ * at a multiple of LAYOUT_ALIGN in the model. */
+void optimizer_measure(const struct optimizer_span *span, struct squares *sum);
 
 #endif

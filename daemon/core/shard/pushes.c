@@ -65,10 +65,25 @@ enum status pushes_take(struct intake intake, struct peer *peer, const struct me
     return STATUS_OK;
 }
 
+static enum status measure(struct intake intake, struct node *node, struct error *err)
+{
+    const struct tally *tally = barrier_current(intake.barrier);
+    if (barrier_measure(intake.barrier, &node->host.parallel, err) != STATUS_OK)
+        return err->status;
+    if (tally->measured == intake.barrier->values.range.chunks)
+        peer_send(intake.lead, &(struct message){.type = MSG_SQUARES,
+                                                 .step = tally->step,
+                                                 .payload = &tally->squares,
+                                                 .size = sizeof tally->squares});
+    return STATUS_OK;
+}
+
 enum status pushes_apply(struct intake intake, struct node *node, struct error *err)
 {
     struct barrier *barrier = intake.barrier;
     while (barrier_has_work(barrier)) {
+        if (barrier_current(barrier)->awaits_scale)
+            return measure(intake, node, err);
         if (barrier->values.written == 0)
             peers_spill(node, barrier->values.version);
         if (barrier_apply(barrier, &node->host.parallel, err) != STATUS_OK)

@@ -17,7 +17,7 @@ enum status pushes_place(struct barrier *barrier, struct peer *peer, const struc
 void pushes_unstage(struct barrier *barrier, struct peer *peer);
 enum status pushes_take(struct intake intake, struct peer *peer, const struct message *push,
                         struct error *err);
-/* Updates all that can be, and closes the steps that are then whole. */
+/* Measures or updates all that can be, and closes the steps that are then whole. */
 enum status pushes_apply(struct intake intake, struct node *node, struct error *err);
 void pushes_list_lacking(struct barrier *barrier, struct peer *lead, int64_t step);
 

@@ -93,7 +93,7 @@ static void report(struct shard *shard, int64_t id, enum status status, const st
                                              .size = (int64_t)strlen(record)});
 }
 
-/* Another optimizer's state would mean nothing to this one, which then starts from zero. */
+/* Another optimizer's state would mean nothing to this one, which then starts afresh. */
 static bool restore(struct shard *shard)
 {
     json_t *record = json_loads(shard->restored->record, 0, NULL);
@@ -126,6 +126,8 @@ static enum status begin(struct shard *shard, const struct message *order, struc
     if (!shard->barrier || (resumes && !restore(shard)))
         return error_set(err, STATUS_FAILED, "not enough memory for %" PRId64 " parameters",
                          range.count);
+    if (order->factor > 0)
+        barrier_set_rate_factor(shard->barrier, order->factor);
     shard->generation = order->generation;
     snapshot_free(shard->restored);
     shard->restored = NULL;
@@ -189,6 +191,14 @@ static enum status keep_best(struct shard *shard, int64_t step, struct error *er
     return STATUS_OK;
 }
 
+static enum status set_rate(struct shard *shard, const struct message *order, struct error *err)
+{
+    if (!shard->barrier)
+        return error_set(err, STATUS_FAILED, "given a rate at the wrong time");
+    barrier_set_rate_factor(shard->barrier, order->factor);
+    return STATUS_OK;
+}
+
 static enum status prune(struct shard *shard, const struct message *order, struct error *err)
 {
     size_t count = (size_t)order->size / sizeof(struct checkpoint_id);
@@ -219,6 +229,13 @@ static enum status obey(struct shard *shard, const struct message *order, struct
         break;
     case ORDER_COPY:
         report(shard, order->id, copy(shard, order, err), err);
+        break;
+    case ORDER_RATE:
+        report(shard, order->id, set_rate(shard, order, err), err);
+        break;
+    case ORDER_SCALE:
+        if (!shard->barrier || !barrier_set_scale(shard->barrier, order->step, order->factor))
+            return error_set(err, STATUS_INVALID, "told to scale a gradient that is not measured");
         break;
     case ORDER_PRUNE:
         return prune(shard, order, err);
@@ -303,13 +320,14 @@ void shard_disk_done(struct shard *shard, struct disk_job *job)
     }
 }
 
-void shard_advance(struct shard *shard)
+bool shard_advance(struct shard *shard)
 {
     struct error err;
     if (!shard->barrier || shard->failure.status != STATUS_OK || !barrier_has_work(shard->barrier))
-        return;
+        return false;
     if (pushes_apply(intake_of(shard), shard->node, &err) != STATUS_OK)
         shard_fail(shard, &err);
     FOR_EACH_PEER(peer, shard->node)
         pulls_feed(shard->barrier, peer);
+    return true;
 }

@@ -36,6 +36,7 @@ enum status shard_deliver(struct shard *shard, struct peer *peer, const struct m
 void shard_feed(struct shard *shard, struct peer *peer);
 void shard_forget(struct shard *shard, struct peer *peer);
 void shard_disk_done(struct shard *shard, struct disk_job *job);
-void shard_advance(struct shard *shard);
+/* Returns whether there was anything to do. */
+bool shard_advance(struct shard *shard);
 
 #endif

@@ -33,6 +33,8 @@ bool values_init(struct values *values, const struct config *config, struct rang
     for (size_t i = 0; i < values->state_count; i++)
         if (!(values->state[i] = unshared->create(size_bytes(values) + sizeof(float))))
             return false;
+    for (int64_t i = 0; config->optimizer.initial_accumulator > 0 && i < range.count; i++)
+        ((float *)values->state[0]->base)[i] = (float)config->optimizer.initial_accumulator;
     return true;
 }
 

@@ -62,8 +62,11 @@ static void start_with(int backup_workers, struct optimizer_config optimizer)
     config = (struct config){.sync = {.slots = 3, .backup_workers = backup_workers},
                              .optimizer = optimizer,
                              .train = {.batch_size = 4, .steps = 9}};
-    declaration = (struct declaration){
-        .variables = variables, .total = TOTAL, .trained = TOTAL, .rows[SET_TRAIN].total = 4};
+    declaration = (struct declaration){.variables = variables,
+                                       .variable_count = 2,
+                                       .total = TOTAL,
+                                       .trained = TOTAL,
+                                       .rows[SET_TRAIN].total = 4};
     plan_init(&model.plan, &config, &declaration);
     barrier =
         barrier_new(&config, &model, layout_range(TOTAL, 0, 1), &private_regions, &private_regions);
