@@ -74,6 +74,8 @@ void check_history(const struct history *history, bool is_final)
     bool is_last = is_final || job_is_over(lead_job()) || lead_job()->node->exiting;
     if (!is_final && world.has_finished && world.scenario.config.state.dir && !world.has_damage)
         violation("a finished job's history is replaced");
+    if (!is_final && *outcome_digest(lead_job()->outcome.result))
+        violation("the output's history is replaced");
     for (size_t i = 0; i < history->count; i++) {
         const struct history_row *row = &history->rows[i];
         bool may_be_unfinished = is_last && i + 1 == history->count;
