@@ -66,7 +66,7 @@ static enum status predictor_init(struct predictor *predictor, const struct sche
         predictor->answer_count = classes > 0;
     predictor->likeliest = calloc(predictor->top + 1, sizeof *predictor->likeliest);
     predictor->classes = calloc(SCORE_BLOCK_ROWS, sizeof *predictor->classes);
-    predictor->names = calloc(column_count(predictor), sizeof *predictor->names);
+    predictor->names = calloc(column_count(predictor) + 1, sizeof *predictor->names);
     predictor->probabilities = calloc(predictor->probability_count + 1, sizeof(float));
     if (!predictor->names || !predictor->probabilities || !predictor->likeliest ||
         !predictor->classes)

@@ -92,6 +92,13 @@ def test_predict_has_a_row_for_each_record_and_keeps_signs(trained):
     assert done.stderr.count("\n") == 1 and ":3: the row has only empty cells" in done.stderr
 
 
+def test_a_blank_line_in_one_column_is_pointed_out(make_job):
+    job = visit_job(make_job, "x,grade\n" + "1,+\n2,-\n" * 5, {"train.epochs": 1})
+    job.launch().wait()
+    done = predict(job, "-", text='x\n1\n""\n\n2\n')
+    assert (len(rows_of(done)), ":5: the blank line above" in done.stderr) == (3, True)
+
+
 def test_top_keeps_the_likeliest_classes(trained):
     full = rows_of(predict(trained[0], "visits.csv"))
     top = rows_of(predict(trained[0], "visits.csv", "--top", "2"))

@@ -110,6 +110,8 @@ enum status data_load(const struct config *config, struct data_options options, 
     data->sources[SET_TEST] = &config->data.test;
     data->schema->loss = config->model.loss;
     enum status status = load_sets(data, err);
+    if (status != STATUS_OK && data->parts[SET_TRAIN].paths.count)
+        part_explain_failure(&data->parts[SET_TRAIN], err);
     if (status == STATUS_OK)
         *out = data;
     else

@@ -133,6 +133,11 @@ enum status doubts_add(struct data *data, struct error *err)
     doubt_twins(&doubts, &columns->label, &columns->classes);
     for (size_t i = 0; columns->features && i < columns->count; i++)
         doubt_twins(&doubts, &columns->features[i], &columns->features[i].categories);
+    if (*data->merged_codes)
+        warn(&doubts,
+             "the parts of data.train have both %s in one column; they count as the same, so if "
+             "they differ, put a letter before each",
+             data->merged_codes);
     doubt_classes(&doubts);
     doubt_precision(&doubts);
     return doubts.failed ? error_no_memory(err) : STATUS_OK;

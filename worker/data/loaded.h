@@ -24,6 +24,7 @@ struct data {
     int64_t *rows_by_task[SET_COUNT];
     int64_t total_rows[SET_COUNT];
     bool all_numbers, has_row_numbers;
+    char merged_codes[64]; /* Two spellings of a code that different parts have, or "". */
     double *class_weights; /* By class, or NULL. */
     char digest[DIGEST_TEXT_SIZE];
     json_t *findings;    /* Lines about the columns that only settling can write. */

@@ -175,21 +175,21 @@ bool sample_init(struct sample *sample, const char *text, size_t size, bool fina
 {
     char candidates[] = "?" DELIMITERS " ";
     candidates[0] = (char)(clues->delimiter ? clues->delimiter : clues->likely_delimiter);
-    size_t first = !candidates[0];
-    *sample = (struct sample){0};
-    for (size_t i = first; i < (clues->delimiter ? 1 : sizeof candidates - 1); i++) {
-        struct sample tried = {.delimiter = candidates[i]};
-        bool ok = sample_read(&tried, text, size, final, record);
-        sample_measure(&tried);
-        if (i == first || (tried.delimiter == ' ' ? spaces_beat(&tried, sample, clues->expected)
-                                                  : beats(&tried, sample))) {
-            sample_fini(sample);
-            *sample = tried;
-        } else {
-            sample_fini(&tried);
-        }
-        if (!ok)
-            return false;
+    size_t first = !candidates[0], end = clues->delimiter ? 1 : sizeof candidates - 1;
+    struct sample samples[sizeof candidates - 1] = {0}, *best = &samples[first];
+    bool ok = true;
+    for (size_t i = first; ok && i < end; i++) {
+        struct sample *tried = &samples[i];
+        tried->delimiter = candidates[i];
+        ok = sample_read(tried, text, size, final, record);
+        sample_measure(tried);
+        if (tried->delimiter == ' ' ? spaces_beat(tried, best, clues->expected)
+                                    : beats(tried, best))
+            best = tried;
     }
-    return find_numeric_columns(sample);
+    for (size_t i = first; i < end; i++)
+        if (&samples[i] != best)
+            sample_fini(&samples[i]);
+    *sample = *best;
+    return ok && find_numeric_columns(sample);
 }

@@ -130,8 +130,10 @@ static enum status take_row(struct stream *stream, size_t row, float *targets, s
 
     char **kept = stream->kept + row * stream->options.keep_count;
     for (size_t i = 0; i < stream->options.keep_count; i++) {
+        struct cell cell = stream->reader.table.record.cells[stream->keep_positions[i]];
+        table_check_encoding(&stream->reader.table, cell);
         free(kept[i]);
-        if (!(kept[i] = word_decode(stream->reader.table.record.cells[stream->keep_positions[i]])))
+        if (!(kept[i] = word_decode(cell)))
             return error_no_memory(err);
     }
     return stream->options.labelled ? finish_targets(stream, targets, err) : STATUS_OK;

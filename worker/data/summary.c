@@ -2,11 +2,13 @@
  *
  *   {"version": 2, "layout": {...}, "target_width": 1,
  *    "tallies": [TALLY, ...],                      for each feature of a table
+ *    "spellings": {...},                           as from survey_spellings
  *    "features": MOMENTS, "targets": MOMENTS, "class_rows": {NAME: ROWS},      each if it is needed
  *    "sets": [{"rows": N, "digest": "...", "table": true, "gaps": false,
  *              "labels": [[NAME, ROWS, PLACE], ...], "faults": [[FEATURE, TEXT], ...]}]}
  *
  * Data that is not split takes the same road with one summary, so there is one way to a schema. */
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -29,8 +31,9 @@ static json_t *summarise_training(const struct data *data)
         }
     }
     return json_pack(
-        "{si so sI so so so so s[]}", "version", SUMMARY_VERSION, "layout", layout_to_json(columns),
-        "target_width", (json_int_t)data->schema->target_width, "tallies", tallies, "features",
+        "{si so sI so so so so so s[]}", "version", SUMMARY_VERSION, "layout",
+        layout_to_json(columns), "target_width", (json_int_t)data->schema->target_width, "tallies",
+        tallies, "spellings", survey_spellings(survey), "features",
         columns_need_statistics(columns) ? moments_measure(train, false) : json_null(), "targets",
         data_scales_targets(data) ? moments_measure(train, true) : json_null(), "class_rows",
         data->config->model.class_weight.balanced ? weighting_count_classes(data) : json_null(),
@@ -70,7 +73,7 @@ enum status summary_write(struct data *data, struct error *err)
 struct merge {
     struct data *data;
     struct merged *merged;
-    json_t *layout;
+    json_t *layout, *spellings;
     char digests[SET_COUNT][DIGEST_TEXT_SIZE]; /* Each chains the digests of the set's parts. */
 };
 
@@ -134,7 +137,27 @@ static enum status merge_set(struct merge *merge, enum data_set set, int task, j
     return merge_labels(merge, set, task, is_table, labels, err);
 }
 
-static bool merge_columns(struct merge *merge, const json_t *summary)
+/* One part may have only 4.1, and another only 4.10. */
+static bool merge_spellings(struct merge *merge, json_t *spellings)
+{
+    const char *column, *number;
+    json_t *codes, *spelt;
+    json_object_foreach(spellings, column, codes)
+    {
+        json_object_foreach(codes, number, spelt)
+        {
+            const json_t *other =
+                json_object_get(json_object_get(merge->spellings, column), number);
+            if (json_is_string(other) && json_is_string(spelt) && !json_equal(other, spelt))
+                snprintf(merge->data->merged_codes, sizeof merge->data->merged_codes,
+                         "\"%.24s\" and \"%.24s\"", json_string_value(other),
+                         json_string_value(spelt));
+        }
+    }
+    return json_object_update_recursive(merge->spellings, spellings) == 0;
+}
+
+static bool merge_columns(struct merge *merge, json_t *summary)
 {
     const struct data *data = merge->data;
     struct merged *merged = merge->merged;
@@ -148,7 +171,8 @@ static bool merge_columns(struct merge *merge, const json_t *summary)
     if (data_scales_targets(data) && !moments_merge(merged->targets, data->schema->target_width,
                                                     json_object_get(summary, "targets")))
         return false;
-    return json_array_append(merged->class_rows, json_object_get(summary, "class_rows")) == 0;
+    return merge_spellings(merge, json_object_get(summary, "spellings")) &&
+           json_array_append(merged->class_rows, json_object_get(summary, "class_rows")) == 0;
 }
 
 static enum status merge_summary(struct merge *merge, int task, json_t *summary, struct error *err)
@@ -205,11 +229,15 @@ enum status summary_merge(struct data *data, const psd_bytes *offers, int count,
         .class_rows = json_array(),
         .faults = json_array(),
     };
-    struct merge merge = {.data = data, .merged = merged, .layout = layout_to_json(columns)};
+    struct merge merge = {.data = data,
+                          .merged = merged,
+                          .layout = layout_to_json(columns),
+                          .spellings = json_object()};
     bool ok = merge.layout && (merged->tallies || !columns->features) && merged->features &&
               merged->targets && merged->class_rows && merged->faults;
     enum status status = ok ? merge_all(&merge, offers, count, err) : error_no_memory(err);
     json_decref(merge.layout);
+    json_decref(merge.spellings);
     return status;
 }
 

@@ -26,8 +26,10 @@ static void forget_pass(struct column_survey *column)
     tally_fini(&column->tally);
     json_decref(column->spellings);
     free(column->fault);
-    *column = (struct column_survey){
-        .stance = column->stance, .reading = column->reading, .is_large = column->is_large};
+    *column = (struct column_survey){.stance = column->stance,
+                                     .reading = column->reading,
+                                     .is_large = column->is_large,
+                                     .may_be_codes = column->may_be_codes};
 }
 
 static void forget_rows(struct survey *survey)
@@ -183,6 +185,23 @@ bool survey_suits(const struct column_survey *survey, const struct column *colum
                        (!counts[TALLY_DAY_FIRST] || column->date_order != DATE_MONTH_FIRST) &&
                        (!counts[TALLY_MONTH_FIRST] || column->date_order != DATE_DAY_FIRST);
     return reading->kind == column->kind && reading->origin == column->origin && order_holds;
+}
+
+json_t *survey_spellings(const struct survey *survey)
+{
+    json_t *json = json_object();
+    int failed = survey->label.spellings && json_object_set(json, "label", survey->label.spellings);
+    for (size_t i = 0; i < survey->count; i++) {
+        const struct column_survey *column = &survey->features[i];
+        char key[24];
+        snprintf(key, sizeof key, "%zu", i);
+        if (column->spellings && column->reading.kind == KIND_CATEGORY)
+            failed |= json_object_set(json, key, column->spellings);
+    }
+    if (!failed)
+        return json;
+    json_decref(json);
+    return NULL;
 }
 
 static bool add_fault(json_t *faults, json_int_t feature, const char *text)

@@ -28,6 +28,7 @@ struct column_survey {
     enum stance stance;
     struct column reading; /* How its cells are being read. It borrows the name. */
     bool is_large;         /* Its numbers are also tallied in double precision. */
+    bool may_be_codes;     /* Its numbers are still few enough to have their spellings compared. */
 
     /* Of this pass. */
     struct tally tally;
@@ -75,6 +76,10 @@ bool survey_list_numbers(struct survey *survey, const struct array *values);
 
 /* Whether a column's values are what column_read would give, but for the categories' numbers. */
 bool survey_suits(const struct column_survey *survey, const struct column *column);
+
+/* A new object that maps the index of each category, and "label", to how its codes with decimals
+ * were written. NULL when out of memory. */
+json_t *survey_spellings(const struct survey *survey);
 
 /* A new array of [FEATURE, TEXT], with -1 for what concerns no feature. NULL when out of memory. */
 json_t *survey_faults(const struct survey *survey);

@@ -6,7 +6,9 @@
 #include "worker/data/dates.h"
 #include "worker/data/survey.h"
 
-#define SPREAD_SAMPLE_ROWS 1024
+#define SAMPLE_ROWS 1024 /* After so many, ordinary numbers take the fast road. */
+#define CODES_MAX 64
+#define WATCHED_COLUMNS_MAX 1024
 #define NAME_BYTES_MAX (1 << 20) /* More text than this is prose, not categories. */
 
 enum status survey_keep_fault(char **place, struct error *err)
@@ -65,11 +67,14 @@ static enum status compare_spellings(struct survey *survey, struct column_survey
                    : STATUS_OK;
     if (strcmp(first, spelt) == 0)
         return STATUS_OK;
-    if (survey->parts_codes && !column->reading.verbatim)
+    bool is_name = column == &survey->label || column->reading.kind == KIND_CATEGORY;
+    if (is_name && survey->parts_codes && !column->reading.verbatim)
         survey->again = column->reading.verbatim = true;
-    table_blame(table, value->column, err, ", and \"%.60s\" above; they count as %s", first,
-                column->reading.verbatim ? "different, so if they are the same, spell them alike"
-                                         : "the same, so if they differ, put a letter before each");
+    table_blame(
+        table, value->column, err, ", and \"%.60s\" above; they count as %s", first,
+        !is_name ? "one number, so if they are codes, list the column under data.categorical"
+        : column->reading.verbatim ? "different, so if they are the same, spell them alike"
+                                   : "the same, so if they differ, put a letter before each");
     table_warn(table, ODDITY_CODES, err->text);
     return STATUS_OK;
 }
@@ -128,17 +133,24 @@ static enum status read_text(struct survey *survey, struct column_survey *column
     return STATUS_OK;
 }
 
-static enum status read_number(struct column_survey *column, struct table *table,
-                               const struct value *value, float *out, struct error *err)
+static enum status read_number(struct survey *survey, struct column_survey *column,
+                               struct table *table, const struct value *value, float *out,
+                               struct error *err)
 {
     if (value_as_number(table, value, NULL, out, err))
         return err->status;
+    if (column->may_be_codes) {
+        column->may_be_codes =
+            survey->rows < SAMPLE_ROWS && json_object_size(column->spellings) < CODES_MAX;
+        if (compare_spellings(survey, column, table, value, err))
+            return err->status;
+    }
     if (column->is_large) {
         double exact = number_parse_double(value->digits.text, value->digits.size);
         column->tally.counts[TALLY_ROUNDED] += exact != *out;
         struct moments *moments = &column->tally.exact[0];
         moments_add(moments, exact);
-        if (moments->count == SPREAD_SAMPLE_ROWS) /* A wide spread needs no more care. */
+        if (moments->count == SAMPLE_ROWS) /* A wide spread needs no more care. */
             column->is_large = sqrt(moments->squares / moments->count) < fabs(moments->mean) / 16;
     }
     return STATUS_OK;
@@ -175,6 +187,7 @@ static enum status read_value(struct survey *survey, struct column_survey *colum
         reading->kind = value->is_number                 ? KIND_NUMBER
                         : date_parse(value->text, &date) ? KIND_DATE
                                                          : KIND_CATEGORY;
+        column->may_be_codes = survey->count <= WATCHED_COLUMNS_MAX;
         column->is_large = value->is_number && fabsf(value->number.value) >= SURVEY_LARGE_NUMBER;
     }
     if (reading->kind == KIND_CATEGORY)
@@ -182,7 +195,7 @@ static enum status read_value(struct survey *survey, struct column_survey *colum
     if (column->stance == STANCE_SETTLED)
         return column_read(reading, table, value, out, err);
     if (reading->kind == KIND_NUMBER && value->is_number)
-        return read_number(column, table, value, out, err);
+        return read_number(survey, column, table, value, out, err);
     if (reading->kind == KIND_DATE && date_parse(value->text, &date))
         return read_date(column, table, value, &date, out, err);
     column->misfit = true;
@@ -191,7 +204,8 @@ static enum status read_value(struct survey *survey, struct column_survey *colum
 
 static bool is_plain(const struct column_survey *column)
 {
-    return column_is_plain(&column->reading) && !column->is_large && !column->absent &&
+    return column_is_plain(&column->reading) && !column->is_large && !column->may_be_codes &&
+           !column->absent &&
            (column->stance == STANCE_ASSUMED || column->stance == STANCE_SETTLED);
 }
 

@@ -7,17 +7,14 @@
 #include <string.h>
 #include <strings.h>
 
-#include "common/base/text.h"
 #include "common/base/util.h"
 #include "worker/data/foreign.h"
 #include "worker/data/sample.h"
 
 #define QUOTED_BYTES_MAX 60
-#define LISTED_NAMES_MAX 12
 /* How long a pipe may pause before the rows so far are dealt with. */
 #define SAMPLE_PATIENCE_MS 100
 #define ROW_PATIENCE_MS 5
-#define SHARED (-1)
 
 static enum status blame_line(const struct table *table, struct error *err)
 {
@@ -85,7 +82,7 @@ void table_check_encoding(struct table *table, struct cell cell)
                      "encoding, name that with data.encoding or --encoding, such as windows-1251");
 }
 
-/* Whether each of the next lines has as many delimiters as a row. */
+/* Whether each of the next lines that is not blank has as many delimiters as a row. */
 static bool lines_look_like_rows(const struct table *table, int64_t count)
 {
     size_t cells = 1;
@@ -94,7 +91,8 @@ static bool lines_look_like_rows(const struct table *table, int64_t count)
             cells += *at == table->dialect.delimiter;
             continue;
         }
-        if (cells != table->dialect.cells || cells == 1)
+        bool is_blank = at > table->lines.start && at[-1] == '\n';
+        if (!is_blank && (cells != table->dialect.cells || cells == 1))
             return false;
         count = at < table->lines.end ? count - 1 : 0;
         cells = 1;
@@ -110,8 +108,8 @@ static enum csv_result split_row(struct table *table)
     char delimiter = table->dialect.delimiter;
     struct record *record = &table->record;
     enum csv_result result = csv_split(lines->start, size, lines->final, delimiter, record);
-    if (result == CSV_NEEDS_MORE || (result == CSV_OK && record->lines == 1) || delimiter == ' ' ||
-        !lines_look_like_rows(table, result == CSV_OK ? record->lines : 1))
+    if (result == CSV_NEEDS_MORE || (result == CSV_OK && record->lines == 1) ||
+        (delimiter != ' ' && !lines_look_like_rows(table, result == CSV_OK ? record->lines : 1)))
         return result;
     if (delimiter != '\t' || table->options.first_rules) {
         warn_of_line(table, ODDITY_STRAY_QUOTE,
@@ -208,7 +206,7 @@ static void note_additions(struct table *table, bool found, int64_t last_line)
 enum status table_next(struct table *table, bool *found, struct error *err)
 {
     bool ended_abruptly = table->ends_abruptly;
-    int64_t last_line = table->line;
+    int64_t last_line = table->line, next_line = table->next_line;
     table->misshapen = false;
     for (;;) {
         if (read_record(table, found, err))
@@ -220,6 +218,11 @@ enum status table_next(struct table *table, bool *found, struct error *err)
         table->departs = true;
     }
     note_additions(table, *found, last_line);
+    if (*found && table->options.keeps_empty_rows && table->dialect.cells == 1 &&
+        table->line > MAX_OF(next_line, table->dialect.line))
+        warn_of_line(
+            table, ODDITY_BLANK_LINE,
+            "the blank line above is no row, and gets no output; write a gap as \"\" or NA");
     table->ends_abruptly |= ended_abruptly;
     const struct record *record = &table->record;
     size_t width = table->dialect.width;
@@ -245,7 +248,7 @@ enum status table_next(struct table *table, bool *found, struct error *err)
 
 static bool index_name(json_t *index, const char *name, size_t column)
 {
-    json_int_t number = json_object_get(index, name) ? SHARED : (json_int_t)column;
+    json_int_t number = json_object_get(index, name) ? TABLE_SHARED_NAME : (json_int_t)column;
     return json_object_set_new_nocheck(index, name, json_integer(number)) == 0;
 }
 
@@ -274,7 +277,7 @@ static enum status read_header(struct table *table, struct error *err)
 
     table->by_name = json_object();
     table->by_key = json_object();
-    char **names = calloc(table->dialect.width, sizeof *names);
+    char **names = calloc(width + 1, sizeof *names);
     table->names = names;
     for (size_t i = 0; i < table->dialect.width; i++) {
         if (cells[i].size > DATA_NAME_MAX) {
@@ -399,53 +402,4 @@ void table_fini(struct table *table)
     record_fini(&table->record);
     lines_fini(&table->lines);
     *table = (struct table){0};
-}
-
-static enum status no_such_column(const struct table *table, const char *name, struct error *err)
-{
-    size_t width = table->dialect.width;
-    if (!table->names)
-        return error_set(
-            err, STATUS_INVALID,
-            "%s has no column \"%s\": no header was found, so its columns are 0 to %zu",
-            table->name, name, width - 1);
-    error_record(err, STATUS_INVALID, "%s:%" PRId64 ": no column is named \"%s\"; there are",
-                 table->name, table->dialect.line, name);
-    for (size_t i = 0; i < MIN_OF(width, LISTED_NAMES_MAX); i++)
-        text_append(err->text, sizeof err->text, "%s \"%.40s\"", i ? "," : "", table->names[i]);
-    if (width > LISTED_NAMES_MAX)
-        text_append(err->text, sizeof err->text, " and %zu more", width - LISTED_NAMES_MAX);
-    return STATUS_INVALID;
-}
-
-enum status table_find_name(const struct table *table, const char *name, size_t *column,
-                            struct error *err)
-{
-    const json_t *number = json_object_get(table->by_name, name);
-    if (!number) {
-        char *key = word_key(word_cell(name));
-        if (!key)
-            return error_no_memory(err);
-        number = json_object_get(table->by_key, key);
-        free(key);
-    }
-    if (!number)
-        return no_such_column(table, name, err);
-    if (json_integer_value(number) == SHARED)
-        return error_set(err, STATUS_INVALID,
-                         "%s:%" PRId64 ": several columns are named \"%s\"; give each its own name",
-                         table->name, table->dialect.line, name);
-    *column = (size_t)json_integer_value(number);
-    return STATUS_OK;
-}
-
-enum status table_find(const struct table *table, const char *name, size_t *column,
-                       struct error *err)
-{
-    bool is_index = *name && !name[strspn(name, "0123456789")];
-    if (!is_index || json_object_get(table->by_name, name) ||
-        strtoul(name, NULL, 10) >= table->dialect.width)
-        return table_find_name(table, name, column, err);
-    *column = strtoul(name, NULL, 10);
-    return STATUS_OK;
 }

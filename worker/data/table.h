@@ -17,6 +17,8 @@
 #include "worker/data/spelling.h"
 #include "worker/data/vocabulary.h"
 
+#define TABLE_SHARED_NAME (-1)
+
 /* What it points to must outlive the table. */
 struct table_options {
     struct format_config format;
@@ -37,6 +39,7 @@ enum oddity {
     ODDITY_REPEATED_HEADER,
     ODDITY_TOTALS,
     ODDITY_EMPTY_ROW,
+    ODDITY_BLANK_LINE,
     ODDITY_CODES,
     ODDITY_GAP_AS_CLASS,
     ODDITY_COUNT,
@@ -65,7 +68,7 @@ struct table {
     struct error mark_doubt;
     int64_t next_line;
     struct lines lines;
-    json_t *by_name, *by_key; /* Each column's number, or -1 for what several share. */
+    json_t *by_name, *by_key; /* Each column's number, or TABLE_SHARED_NAME. */
 };
 
 /* Reads up to the first row of values. Call table_fini

@@ -143,6 +143,22 @@ Test(kinds, labels_that_may_be_misread_are_told_apart_or_pointed_out)
     cr_expect_not(describes(load_text("1,'-1'\n2,'1'\n3,A\n4,A-\n"), "warning"));
 }
 
+Test(kinds, codes_that_are_merged_are_pointed_out)
+{
+    cr_expect(describes(
+        load_text("v,y\n4.1,1\n4.2,1\n4.10,2\n"),
+        "t.csv:4: column \"v\" is \"4.10\", and \"4.1\" above; they count as one number"));
+    job.data.categorical = (struct names){(char *[]){"v"}, 1};
+    cr_expect_eq(data_schema(load())->input_width, 3);
+    job.data.train = (struct data_source){.features = "part-{task}.csv", .per_task = true};
+    put_text("part-0.csv", "v,y\n4.1,1\n");
+    put_text("part-1.csv", "v,y\n4.10,1\n");
+    struct data *workers[2];
+    struct error err;
+    cr_assert_eq(load_workers(workers, 2, &err), STATUS_OK, "%s", err.text);
+    cr_expect(describes(workers[0], "both \"4.1\" and \"4.10\""));
+}
+
 Test(kinds, a_last_column_of_names_is_not_the_label)
 {
     char text[512] = "";

@@ -252,7 +252,7 @@ Test(table, a_stray_quote_does_not_swallow_rows_unnoticed)
         load_text("note\tx\ty\n\"odd\t1\t2\nplain\t3\t4\n5\"\t5\t6\n\"a\" b\t7\t8\n");
     expect_rows(data, SET_TRAIN, 4, "1 > 2; 3 > 4; 5 > 6; 7 > 8");
     cr_expect(describes(data, "warning: t.csv:2: a stray quote"));
-    data = load_text("note,x,y\n\"odd,1,2\nplain,3,4\n5\",5,6\n");
+    data = load_text("note,x,y\n\"odd,1,2\nplain,3,4\n\n5\",5,6\n");
     cr_expect(describes(data, "warning: t.csv:2: a quote joins this line"));
     data = load_text("note\tx\ty\n\"two\nlines\"\t1\t2\n");
     expect_rows(data, SET_TRAIN, 1, "1 > 2");
