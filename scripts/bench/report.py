@@ -77,7 +77,8 @@ def mdoc_columns(lines: list[list[str]], headed: bool) -> list[str]:
 
 
 def as_mdoc(case: Case, results: Results) -> str:
-    lines = table(case, results)
+    """The figures alone: targets are for those who run the benchmark."""
+    lines = [line[:3] for line in table(case, results)]
     return "\n".join([f'.\\" Results of {case.name} (rounds: {len(results.rounds)})',
                       *(f'.\\" {note.splitlines()[0]}' for note in notes(results)),
                       *(mdoc_columns(lines, headed=True) if lines else [])])

@@ -32,8 +32,7 @@ def test_ratios_are_taken_within_a_round_and_judged_on_their_median():
 
 def test_saved_results_print_as_mdoc():
     lines = bench("--show", "mdoc", "--results", SAVED).stdout.splitlines()
-    assert r'.It "psd / DDP" Ta "20.0 x" Ta "10.0 to 30.0" Ta ">=10 met" Ta ">=40 MISSED" Ta \&' \
-        in lines
+    assert r'.It "psd / DDP" Ta "20.0 x" Ta "10.0 to 30.0"' in lines
 
 
 def test_a_run_saves_its_samples_and_says_what_it_left_out(tmp_path):
