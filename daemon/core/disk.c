@@ -2,6 +2,15 @@
 
 #include <stdlib.h>
 
+enum disk_lane disk_lane_of(enum disk_work work)
+{
+    if (work == DISK_OUTPUT || work == DISK_HISTORY)
+        return LANE_OUTPUTS;
+    return work == DISK_JOURNAL  ? LANE_JOURNAL
+           : work == DISK_RESULT ? LANE_RESULT
+                                 : LANE_CHECKPOINTS;
+}
+
 void disk_job_free(struct disk_job *job)
 {
     if (!job)

@@ -9,7 +9,6 @@
 
 #define CHECKPOINTS_LISTED_MAX 1024 /* By one shard; recovery looks no further back. */
 
-/* Jobs are done in order, except that each of the last two kinds has a queue of its own. */
 enum disk_work {
     DISK_LIST,    /* Gives `ids`, newest first. */
     DISK_READ,    /* Gives the `snapshot` of `id`. */
@@ -20,6 +19,11 @@ enum disk_work {
     DISK_JOURNAL, /* Commits `changes`. */
     DISK_RESULT,  /* Writes `result`, a line of JSON, where the user asked for it. */
 };
+
+/* Jobs of one lane are done in order. Lanes are independent, so that one slow file delays no other
+ * kind, and a wait names the right disk. */
+enum disk_lane { LANE_CHECKPOINTS, LANE_OUTPUTS, LANE_JOURNAL, LANE_RESULT, LANE_COUNT };
+enum disk_lane disk_lane_of(enum disk_work work);
 
 /* Everything in it is its own, so another thread can work on it meanwhile. */
 struct disk_job {

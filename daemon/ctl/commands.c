@@ -44,6 +44,11 @@ static enum status run_report(struct session *session, struct error *err)
     enum status status = control_command(session->control, session->op, &answer, err);
     if (status != STATUS_OK)
         return status;
+    if (json_object_get(answer, "abandoned_steps"))
+        log_line(LEVEL_WARNING,
+                 "the workers were missing in the middle of a step, so the job went back %.0f "
+                 "steps, to its last checkpoint",
+                 json_number_value(json_object_get(answer, "abandoned_steps")));
     if (session->line->json) {
         print_json_line(answer, 0);
     } else if (session->op == OP_LIST) {

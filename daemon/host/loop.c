@@ -57,7 +57,8 @@ static bool host_output_is_intact(void *context, const struct declaration *model
     const char *output = config->train.output, *history = config->train.history;
     if (output && !model_file_matches(output, model, digest)) {
         log_line(LEVEL_WARNING,
-                 "%s is not the model that the job finished with, and will be written again",
+                 "%s is not the model that the job finished with, and is written again from the "
+                 "checkpoint, after any evaluation by the workers",
                  output);
         return false;
     }

@@ -17,7 +17,7 @@ struct lane {
 };
 
 struct storage {
-    struct lane files, journal, result;
+    struct lane lanes[LANE_COUNT];
 };
 
 static enum status write_output(const struct config *config, struct disk_job *job)
@@ -106,9 +106,7 @@ static void start_next(struct lane *lane)
 
 void storage_submit(struct storage *storage, struct disk_job *job)
 {
-    struct lane *lane = job->work == DISK_JOURNAL  ? &storage->journal
-                        : job->work == DISK_RESULT ? &storage->result
-                                                   : &storage->files;
+    struct lane *lane = &storage->lanes[disk_lane_of(job->work)];
     struct disk_job **end = &lane->waiting;
     while (*end)
         end = &(*end)->next;
@@ -119,7 +117,8 @@ void storage_submit(struct storage *storage, struct disk_job *job)
 struct storage *storage_new(struct host *host)
 {
     struct storage *storage = ALLOC(struct storage, 1);
-    storage->files.host = storage->journal.host = storage->result.host = host;
+    for (int lane = 0; lane < LANE_COUNT; lane++)
+        storage->lanes[lane].host = host;
     return storage;
 }
 

@@ -1,5 +1,4 @@
-/* Runs the core's disk jobs off the event loop. The journal has a queue of its own, so that a
- * shared variable's write never waits behind a checkpoint, and so has the result. */
+/* Runs the core's disk jobs off the event loop. */
 #ifndef PSD_HOST_STORAGE_H
 #define PSD_HOST_STORAGE_H
 

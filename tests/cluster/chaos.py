@@ -66,6 +66,11 @@ VARIANTS = {
     # A job of more epochs would not log each, and the faults would all wait for its end.
     "early stopping": {"data.validation_split": 0.2, "data.test": "data.csv", "train.epochs": 100,
                        "train.early_stopping": {"patience": 8}},
+    "clipped": {"optimizer.clip_norm": 0.05, "optimizer.schedule": "one_cycle",
+                "optimizer.weight_decay": 0.01, "train.drop_last": True, "optimizer.groups": [
+                    {"match": ["*.bias"], "weight_decay": 0, "learning_rate": 0.004}]},
+    "plateau": {"data.validation_split": 0.2, "optimizer.schedule": "plateau",
+                "optimizer.patience": 0, "optimizer.factor": 0.8},
     "split data": {"data.train": "part-{task}.csv"},
 }
 

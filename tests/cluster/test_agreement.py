@@ -55,7 +55,14 @@ def test_a_checkpoint_from_before_the_last_validation_is_not_the_last(make_job, 
         assert job.ask("save")["step"] == 3
     with ScriptedWorker(shards, validation=4) as worker:
         worker.answer(worker.work_until("validation", 3))
-        assert worker.outcome()["best_epoch"] == 3
+        if fault == "terminated":
+            assert worker.outcome()["best_epoch"] == 3
+        else:  # The step is saved again in a new generation, which validates it again.
+            worker.lead.until_closed()
+    if fault == "saved":
+        with ScriptedWorker(shards, validation=4) as worker:
+            worker.answer(worker.work_until("validation", 3))
+            assert worker.outcome()["best_epoch"] == 3
     assert_all_hold(job, shards, 3)
 
 
@@ -82,9 +89,11 @@ def test_a_stop_with_the_shards_a_step_apart(make_job, ahead, stored):
         worker.push(worker.work_until("train", 4)["step"], [ahead])
     wait_apart(job, 4)
     steps = 3 if stored else 4
-    assert job.ask("stop")["step"] == steps_in(job, "model.safetensors") == steps
+    stop = job.psctl("--json", "stop")
+    assert stop.result()["step"] == steps_in(job, "model.safetensors") == steps
     assert (job.folder / "history.csv").read_text().splitlines()[-1].startswith(f"{steps},{steps},")
     if stored:
+        assert stop.result()["abandoned_steps"] == 1 and "went back" in stop.log
         assert "going back to the checkpoint of step 3" in shards[0].log
         assert_all_hold(job, shards, 3)
 
@@ -122,7 +131,10 @@ def test_a_finished_job_writes_an_output_again_that_is_not_its_own(finished, dam
     assert finished.model() == model
 
 
-def test_a_finished_job_serves_no_older_checkpoint_in_place_of_its_last(finished):
+@pytest.mark.parametrize("output_too", [False, True])
+def test_a_finished_job_serves_no_older_checkpoint_in_place_of_its_last(finished, output_too):
+    if output_too:
+        (finished.folder / "model.safetensors").write_bytes(b"")
     for path in finished.folder.glob("state/step-*15-*"):
         path.unlink()
     message = "does not hold the weights that the job finished with"

@@ -7,6 +7,7 @@ import resource
 import shutil
 import signal
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -48,7 +49,7 @@ def test_with_its_whole_disk_hung_the_lead_still_exits(make_job, hanging):
 
 
 @pytest.mark.parametrize("task, pattern, disk", [
-    (1, "/step-", "psd 1 (state.dir)"), (0, "/model.", "psd 0 (train.output)"),
+    (1, "/step-", "psd 1 (state.dir)"), (0, "/model.", "psd 0 (train.output or"),
     (0, "/result.", "psd 0 (--result)")], ids=["checkpoint", "output", "result"])
 def test_the_disk_that_hangs_is_named(make_job, hanging, task, pattern, disk):
     job = make_job(endless({**STORED, "state.every_seconds": 0.05}, shards=2, workers=1))
@@ -121,6 +122,59 @@ def test_the_shard_whose_disk_is_lost_is_named_to_latecomers_too(make_job, lost)
     shards[0].wait_log(message)
     for process in [job.worker(0), *shards]:
         assert message in process.wait(1).log
+
+
+def test_a_disk_that_is_lost_before_the_second_checkpoint_is_named(make_job):
+    job = make_job(endless({**STORED, "train.history": "history.csv"}, shards=2, workers=1))
+    shards = [job.psd(task, changes={"state.dir": f"disk-{task}"}) for task in range(2)]
+    worker = job.worker(0)
+    job.wait_step(10)
+    shards[1].kill()
+    job.psd(1, changes={"state.dir": "new-disk"})
+    assert "missing from the state.dir of psd 1;" in worker.error(1)
+    shards[0].wait(1)
+
+
+def test_a_frozen_follower_is_named(make_job):
+    job = make_job(endless({"timeouts.worker": "never"}, shards=2, workers=1))
+    lead, follower, _ = start_briefly(job)
+    job.wait_step(1)
+    follower.freeze()
+    assert "of waiting for psd 1" in lead.wait(3).log
+
+
+def test_exports_do_not_keep_a_job_without_workers_alive(make_job):
+    job = make_job(endless(shards=2, workers=1))
+    lead, _, worker = start_briefly(job)
+    job.wait_step(1)
+    worker.kill()
+    job.wait_until(lambda: job.psctl("export", "copy.safetensors", changes=BRIEF).wait(None).status)
+    assert "of waiting for worker 0" in lead.wait(3).log
+
+
+def test_a_psd_that_only_serves_outlives_any_number_of_followers(make_job):
+    job = make_job(serving({**STORED, "variables.a": 0}, shards=2))
+    follower = job.psd(1)
+    follower.address()
+    lead, until = job.psd(0, changes=BRIEF), time.monotonic() + 1.5 * BRIEF["timeouts.connect"]
+    while time.monotonic() < until:
+        follower.wait_log("joined the lead")
+        job.ask("add", "a", "1")
+        follower.kill()
+        follower = job.psd(1)
+    assert lead.running and lead.log.count("psd 1 hung up") > 3
+
+
+def test_sigterm_before_the_result_is_written_counts_as_in_mid_job(make_job, hanging):
+    job = make_job(training(STORED, shards=2, workers=1))
+    job.psd(1, env=hanging("/journal.")).address()
+    (job.folder / "hang").touch()  # So the follower cannot record the outcome.
+    lead = job.psd(0, "--fail-on-term", "--result", "result.json")
+    job.worker(0)
+    lead.wait_log("finished at step")
+    lead.signal(signal.SIGTERM)
+    lead.wait(143)
+    assert not (job.folder / "result.json").exists()
 
 
 def test_a_gradient_that_is_not_finite_is_traced_and_sigterm_keeps_the_failure(make_job):

@@ -113,7 +113,6 @@ void check_result(const char *text)
     world.coverage.stops += stopped;
     world.coverage.stops_in_validation +=
         stopped && digest && course_needs_validation(&lead_job()->course, step);
-    world.has_finished = world.has_finished || (!stopped && !failed);
     json_decref(result);
 }
 
@@ -151,6 +150,12 @@ static void check_lead(const struct job *job)
     if (!world.has_damage && job->recovery.phase == RECOVERY_DONE &&
         job->slots.step < world.committed_step)
         violation("the job went back behind the committed step %" PRId64, world.committed_step);
+    const struct checkpoints *checkpoints = &job->checkpoints;
+    if (!world.has_damage && checkpoints->kept_count > 0 &&
+        checkpoints->kept[0].generation == job->recovery.generation &&
+        !disk_is_read_first(checkpoints->kept[0]))
+        violation("an older state of step %" PRId64 " would be read in place of the committed one",
+                  checkpoints->kept[0].step);
     if (job->dealer.max_staleness > world.scenario.config.sync.max_staleness)
         violation("a gradient %" PRId64 " steps old was applied", job->dealer.max_staleness);
 }

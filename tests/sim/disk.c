@@ -173,6 +173,14 @@ int64_t disk_newest_common(int *count)
     return newest ? newest->snapshot->id.step : -1;
 }
 
+bool disk_is_read_first(struct checkpoint_id id)
+{
+    const struct stored *it = next_common(world.disks[0].checkpoints);
+    while (it && it->snapshot->id.step > id.step)
+        it = next_common(it->next);
+    return it && same_id(it->snapshot->id, id);
+}
+
 int64_t disk_export(float *values)
 {
     const struct stored *newest = next_common(world.disks[0].checkpoints);

@@ -99,7 +99,8 @@ static void damage_checkpoint(struct process *process)
     int task = process->task;
     for (int shard = 0; shard < world.scenario.config.cluster.shards; shard++) {
         const struct process *other = process_find(PROCESS_SHARD, shard);
-        if (!other || other->jobs[0]) /* A prune under way might take the last good one. */
+        if (!other ||
+            other->jobs[LANE_CHECKPOINTS]) /* A prune under way might take the last good one. */
             return;
     }
     if (disk_newest_common(&common) < 0 || common < 2 || world.has_damage || world.has_deserter)
@@ -183,7 +184,9 @@ void faults_inject(void)
     bool harms_shard = config->state.dir && one_in(3);
     /* The moment between storing an outcome and reporting it is short, so the lead draws the fire.
      */
-    int targets = job && job->state == JOB_ANNOUNCING ? 1 : config->cluster.shards;
+    int targets = job && (job->state == JOB_ANNOUNCING || job->state == JOB_REPORTING)
+                      ? 1
+                      : config->cluster.shards;
     struct process *process =
         harms_shard ? process_find(PROCESS_SHARD, (int)draw((uint64_t)targets))
                     : process_find(PROCESS_WORKER, (int)draw((uint64_t)config->cluster.workers));

@@ -29,7 +29,7 @@ static void host_dial_lead(void *context, int failures)
 static void host_disk(void *context, struct disk_job *job)
 {
     struct process *process = context;
-    int lane = job->work == DISK_JOURNAL ? 1 : job->work == DISK_RESULT ? 2 : 0;
+    int lane = disk_lane_of(job->work);
     if (job->work == DISK_RESULT) {
         trace(process, "%s", job->result);
         check_result(job->result);
@@ -133,12 +133,11 @@ static void finish_dial(struct process *process)
 void shard_step(struct process *process)
 {
     server_set_time(process->server, world.now_us);
-    if (process->job_us[0] <= world.now_us)
-        finish_job(process, 0);
-    else if (process->job_us[1] <= world.now_us)
-        finish_job(process, 1);
-    else if (process->job_us[2] <= world.now_us)
-        finish_job(process, 2);
+    int lane = 0;
+    while (lane < LANE_COUNT && process->job_us[lane] > world.now_us)
+        lane++;
+    if (lane < LANE_COUNT)
+        finish_job(process, lane);
     else if (process->dial_us <= world.now_us)
         finish_dial(process);
     shard_settle(process);
@@ -148,15 +147,20 @@ void shard_settle(struct process *process)
 {
     enum status status;
     process->wake_us = world.now_us + MAX_OF(server_advance(process->server), 1);
+    if (process->parts.job)
+        world.has_finished |=
+            process->parts.job->state == JOB_RELEASED && outcome_is_final(process->parts.outcome);
     if (!server_has_ended(process->server, &status))
         return;
     for (const struct endpoint *endpoint = world.endpoints; endpoint; endpoint = endpoint->next)
         if (endpoint->owner == process && endpoint->peer)
             violation("a shard ended with a connection open");
     const struct outcome *outcome = process->parts.outcome;
-    if ((status == STATUS_INTERRUPTED) != (process->terminated && outcome->ending == ENDING_NONE))
-        violation("a shard's exit does not tell whether it was terminated in mid-job");
     const struct job *job = process->parts.job;
+    bool is_over = job ? job->state == JOB_RELEASED || outcome->ending == ENDING_FAILED
+                       : outcome->ending != ENDING_NONE;
+    if ((status == STATUS_INTERRUPTED) != (process->terminated && !is_over))
+        violation("a shard's exit does not tell whether it was terminated in mid-job");
     if (job && world.scenario.config.train.history && course_has_stepped(&job->course) &&
         world.history_step != job->slots.step)
         violation("the lead left a history that ends before its last step");

@@ -22,7 +22,6 @@
 #define SIM_EVALUATED_ROWS_MAX 9
 #define SIM_PROCESSES_MAX 22
 #define SIM_USERS 2
-#define SIM_LANES 3 /* Of disk jobs: files, the journal and the result. */
 
 /* Where the result depends on timing, every such element has gradient -1 under plain SGD at rate 1,
  * and so counts the updates that it has seen. */
@@ -65,8 +64,8 @@ struct process {
 
     struct server *server;
     struct server_parts parts;
-    struct disk_job *jobs[SIM_LANES];
-    int64_t job_us[SIM_LANES];
+    struct disk_job *jobs[LANE_COUNT];
+    int64_t job_us[LANE_COUNT];
 
     struct client *client;
     struct endpoint *links[SIM_SHARDS_MAX];
@@ -208,6 +207,8 @@ bool disk_has_outcome(int shard);
 /* The newest step that every shard could restore, or -1; and how many such checkpoints there are.
  */
 int64_t disk_newest_common(int *count);
+/* Whether a recovery would take this checkpoint before any other of its step. */
+bool disk_is_read_first(struct checkpoint_id id);
 void disk_damage_newest(int shard);
 /* What `psctl export --offline` would write. Returns its step. */
 int64_t disk_export(float *values);

@@ -66,7 +66,7 @@ struct process *process_new(enum process_kind kind, int task)
                          .wake_us = NEVER,
                          .dial_us = NEVER,
                          .act_us = NEVER,
-                         .job_us = {NEVER, NEVER, NEVER},
+                         .job_us = {NEVER, NEVER, NEVER, NEVER},
                          .agent = {.instance = 1 + (int64_t)draw(INT64_MAX), .retry_us = NEVER}};
     trace(process, "starts");
     return process;
@@ -102,7 +102,7 @@ void process_end(struct process *process, bool silently)
         if (endpoint->mapper == process)
             endpoint->mapper = NULL;
     }
-    for (int lane = 0; lane < SIM_LANES; lane++) {
+    for (int lane = 0; lane < LANE_COUNT; lane++) {
         if (process->jobs[lane] && one_in(2)) /* It got that far. */
             disk_perform(process->task, process->jobs[lane]);
         for (struct disk_job *job = process->jobs[lane], *next; job; job = next) {
@@ -124,7 +124,7 @@ static int64_t process_due_us(const struct process *process)
 {
     int64_t due_us = MIN_OF(MIN_OF(process->wake_us, process->dial_us),
                             MIN_OF(process->act_us, process->agent.retry_us));
-    for (int lane = 0; lane < SIM_LANES; lane++)
+    for (int lane = 0; lane < LANE_COUNT; lane++)
         due_us = MIN_OF(due_us, process->job_us[lane]);
     return MAX_OF(due_us, process->frozen_until_us);
 }

@@ -47,15 +47,10 @@ bool checkpoints_due(const struct checkpoints *checkpoints, int64_t step)
            (!is_busy && node->now_us - checkpoints->committed_us >= node->config->state.every_us);
 }
 
-/* A step that is saved again, now validated, needs files of its own: a crash must not leave one
- * shard's new state beside another's old. Of two at one step, the higher name is read first. */
-static struct checkpoint_id name_for(const struct checkpoints *checkpoints, int64_t generation,
-                                     int64_t step)
+void checkpoints_note_validation(struct checkpoints *checkpoints, int64_t step)
 {
-    int64_t last = checkpoints->kept[0].generation;
-    if (checkpoints_newest_step(checkpoints) == step && last < INT64_MAX)
-        generation = last + 1 + generation % MIN_OF(INT64_MAX - last, INT32_MAX);
-    return (struct checkpoint_id){generation, step};
+    if (checkpoints->writing.generation != 0 && checkpoints->writing.step == step)
+        checkpoints->spoilt_step = step;
 }
 
 void checkpoints_begin(struct checkpoints *checkpoints, int64_t generation, int64_t step)
@@ -63,14 +58,12 @@ void checkpoints_begin(struct checkpoints *checkpoints, int64_t generation, int6
     struct shards *shards = checkpoints->shards;
     assert(checkpoints->stage == CHECKPOINT_NONE && !shards_owe(shards, OWES_REPORT));
     checkpoints->stage = CHECKPOINT_COPYING;
-    checkpoints->writing = name_for(checkpoints, generation, step);
+    checkpoints->writing = (struct checkpoint_id){generation, step};
     checkpoints->writing_validated_step = checkpoints->progress->validated_step;
     checkpoints->begun_us = checkpoints->node->now_us;
     shards_set_all_debts(shards, OWES_CHECKPOINT, true);
-    struct message order = shards_expect_reports(
-        shards, 0,
-        (struct message){
-            .order = ORDER_COPY, .generation = checkpoints->writing.generation, .step = step});
+    struct message order =
+        shards_expect_reports(shards, 0, (struct message){.order = ORDER_COPY, .step = step});
     json_t *progress = progress_to_json(checkpoints->progress);
     for (int task = 0; task < shards->count; task++)
         shards_order(shards, task, order, task == 0 ? progress : NULL);

@@ -18,7 +18,7 @@ struct checkpoints {
     int64_t kept_validated_step, writing_validated_step;
     int64_t begun_us, committed_us;
     int64_t wanted_step;
-    int64_t spoilt_step; /* Some shard has gone past it, so it can never be saved; or NEVER. */
+    int64_t spoilt_step; /* This generation can no longer save it; or NEVER. */
 };
 
 /* Also forgets everything, after a rollback. */
@@ -35,6 +35,9 @@ void checkpoints_want(struct checkpoints *checkpoints, int64_t step);
 bool checkpoints_due(const struct checkpoints *checkpoints, int64_t step);
 
 void checkpoints_begin(struct checkpoints *checkpoints, int64_t generation, int64_t step);
+/* A generation saves a step once: rewriting its files could leave one shard's validated state
+ * beside another's earlier one. So a validation spoils a step that was saved before it. */
+void checkpoints_note_validation(struct checkpoints *checkpoints, int64_t step);
 void checkpoints_note_stored(struct checkpoints *checkpoints, int shard, struct checkpoint_id id);
 enum status checkpoints_advance(struct checkpoints *checkpoints, struct error *err);
 

@@ -79,6 +79,8 @@ void deadlines_note_loss(struct deadlines *deadlines, int shard, const char *why
 {
     struct job *job = deadlines->job;
     int64_t now_us = job->node->now_us, connect_us = job->node->config->timeouts.connect_us;
+    if (!job->node->config->train.enabled)
+        return;
     if (deadlines->losses == 0 || job->slots.step > deadlines->furthest_step)
         *deadlines = (struct deadlines){job, deadlines->admission, job->slots.step, now_us, 0};
     if (++deadlines->losses <= LOSSES_BY_CHANCE || now_us - deadlines->first_loss_us < connect_us ||

@@ -66,7 +66,7 @@ static void advance_termination(struct job *job, bool owes_answers)
     bool is_saving = is_durable(job->node) && job_has_values(job) &&
                      (!(checkpoints_hold(checkpoints, step) || checkpoints->spoilt_step == step) ||
                       checkpoints->stage != CHECKPOINT_NONE || owes_answers);
-    if ((job_is_over(job) ? job->state != JOB_RELEASED : is_saving) &&
+    if ((job->state >= JOB_WRITING ? job->state != JOB_RELEASED : is_saving) &&
         !node_time_has_come(job->node, job->node->terminate_by_us))
         return;
     if (kept >= 0 && !job_is_over(job))
@@ -75,7 +75,8 @@ static void advance_termination(struct job *job, bool owes_answers)
             kept);
     else if (job->outcome.ending != ENDING_FAILED)
         say(job->node, LEVEL_INFO, "terminated");
-    node_exit(job->node, job_is_over(job) ? job->outcome.error.status : STATUS_INTERRUPTED);
+    bool has_ended = job->state == JOB_RELEASED || job->outcome.ending == ENDING_FAILED;
+    node_exit(job->node, has_ended ? job->outcome.error.status : STATUS_INTERRUPTED);
 }
 
 /* One that is connected gets longer than one that is absent. */

@@ -1,6 +1,7 @@
 #include "daemon/core/lead/gather.h"
 
 #include <assert.h>
+#include <inttypes.h>
 #include <string.h>
 
 void gather_init(struct gather *gather, struct shards *shards, const struct model *model)
@@ -40,6 +41,7 @@ void gather_pull(struct gather *gather, int64_t step)
     if (gather->stage != GATHER_WANTED || gather->step == step)
         return;
     gather->stage = GATHER_PULLING;
+    gather->is_mixed = false;
     gather->id = node_new_id(shards->node);
     gather->step = step;
     for (int task = 0; task < shards->count; task++) {
@@ -70,7 +72,12 @@ enum status gather_hear(struct gather *gather, int shard, const struct message *
         return error_set(err, STATUS_INVALID, "values outside the shard's range");
     memcpy((float *)gather->region->base + message->offset, message->payload,
            (size_t)count * sizeof(float));
-    node_note_progress(shards->node);
+    if (message->step != gather->step && !gather->is_mixed)
+        say(shards->node, LEVEL_WARNING,
+            "with workers missing the shards are apart: psd %d's part of the model is of step "
+            "%" PRId64 ", not %" PRId64,
+            shard, message->step, gather->step);
+    gather->is_mixed |= message->step != gather->step;
     shards_set_debt(shards, shard, OWES_VALUES, (gather->missing[shard] -= count) > 0);
     gather->stage = shards_owe(shards, OWES_VALUES) ? GATHER_PULLING : GATHER_WHOLE;
     return STATUS_OK;

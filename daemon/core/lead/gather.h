@@ -14,8 +14,9 @@ struct gather {
     enum { GATHER_NONE, GATHER_WANTED, GATHER_PULLING, GATHER_WHOLE } stage;
     struct region *region;
     enum view view;
-    int64_t id, step;              /* While only wanted: a step that is gone, or NEVER. */
-    int readers;                   /* They keep the memory as it is. */
+    int64_t id, step; /* While only wanted: a step that is gone, or NEVER. */
+    bool is_mixed;    /* Async shards give their newest values, which may be of a later step. */
+    int readers;      /* They keep the memory as it is. */
     char digest[DIGEST_TEXT_SIZE]; /* Empty until it is asked for. */
 };
 

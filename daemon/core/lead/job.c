@@ -101,6 +101,8 @@ static bool conclude(struct job *job, enum ending ending, const struct error *fa
     json_object_set_new(result, "weights_digest",
                         has_output ? json_string(gather_digest(&job->gather)) : json_null());
     json_object_set_new(result, "cluster", dealer_result(&job->dealer, recovery->rollbacks));
+    if (job->abandoned_steps > 0 && ending == ENDING_STOPPED)
+        json_object_set_new(result, "abandoned_steps", json_integer(job->abandoned_steps));
     if (failure) {
         char text[2 * ERROR_TEXT_MAX];
         text_printable(text, sizeof text, failure->text);
@@ -155,7 +157,8 @@ enum status job_start(struct job *job, struct error *err)
         status = error_set(err, STATUS_FAILED, "the journal in %s has a damaged outcome",
                            job->node->config->state.dir);
     } else if (!host->output_is_intact(host->context, declaration, outcome_digest(result))) {
-        declaration_free(declaration); /* The ending is gone through again, from the checkpoint. */
+        declaration_free(declaration);
+        job->is_repeat = true;
     } else {
         model_set(&job->model, job->node, declaration);
         outcome_set(&job->outcome, job->node, json_incref(result), NULL);
@@ -226,9 +229,8 @@ static bool recover(struct job *job)
     if (recovery_advance(&job->recovery, &err) != STATUS_OK) {
         if (job_is_over(job))
             say(job->node, LEVEL_WARNING, "%s", err.text);
-        else if (err.status ==
-                 STATUS_FAILED) /* Lost state; workers yet to start should hear of it. */
-            fail(job, &err);
+        else if (err.status == STATUS_FAILED)
+            fail(job, &err); /* Workers that have yet to start should hear of lost state. */
         else
             job_abandon(job, &err);
     } else if (was != RECOVERY_DONE && job->recovery.phase == RECOVERY_DONE) {
@@ -257,7 +259,8 @@ static bool advance_recovering(struct job *job)
         return recover(job);
     if (recovery->step != STEP_INIT)
         say(job->node, LEVEL_INFO, "resuming from the checkpoint of step %" PRId64, recovery->step);
-    outcome_unstore(&job->outcome, job->node);
+    if (!job->is_repeat)
+        outcome_unstore(&job->outcome, job->node);
     return enter(job, JOB_TRAINING);
 }
 
@@ -351,6 +354,7 @@ static bool advance_validating(struct job *job)
             return fail(job, &err);
         double factor = job->course.progress.rate_factor;
         bool is_best = course_validate(&job->course, &score);
+        checkpoints_note_validation(&job->checkpoints, job->slots.step);
         if (factor != job->course.progress.rate_factor)
             shards_ask(
                 shards,
@@ -402,10 +406,14 @@ static bool advance_saving(struct job *job)
         checkpoints_begin(&job->checkpoints, job->recovery.generation, step);
         return false;
     }
+    int64_t saved = checkpoints_newest_step(&job->checkpoints);
+    job->abandoned_steps += step - saved;
     say(job->node, LEVEL_WARNING,
-        "step %" PRId64 " is partly applied and the workers to finish it are missing; "
-        "going back to the checkpoint of step %" PRId64,
-        step, checkpoints_newest_step(&job->checkpoints));
+        "step %" PRId64 " %s; going back to the checkpoint of step %" PRId64, step,
+        slots_are_at_rest(&job->slots)
+            ? "must be saved again, as validated"
+            : "is partly applied and the workers to finish it are missing",
+        saved);
     return roll_back(job);
 }
 
@@ -537,7 +545,7 @@ void job_disk_done(struct job *job, struct disk_job *done)
         job_abandon(job, &done->error);
     } else if (done->status != STATUS_OK && job->state == JOB_WRITING) {
         fail(job, &done->error);
-    } else if (job->state == JOB_WRITING) {
+    } else if (job->state == JOB_WRITING && !job->node->exiting) {
         course_log_ending(&job->course, job->ending);
         conclude(job, job->ending, NULL);
     }
@@ -573,6 +581,10 @@ enum status job_hear_shard(struct job *job, int task, const struct message *mess
         break;
     case MSG_VALUES:
     case MSG_GONE:
+        /* Exports must not keep alive a job that waits for its workers. */
+        if (job->state >= JOB_GATHERING ||
+            (members_suffice(&job->members) && !dealer_is_starved(&job->dealer)))
+            node_note_progress(job->node);
         return gather_hear(&job->gather, task, message, err);
     case MSG_ERROR:
         error_record(err,
@@ -623,8 +635,11 @@ enum status job_fetch_model(struct job *job, enum view view, int64_t step, bool 
         return STATUS_OK;
     if (gather->stage != GATHER_WHOLE)
         return job_has_values(job) ? gather_want(gather, view, err) : STATUS_OK;
-    if (job_is_over(job) && outcome_check_weights(job->outcome.result, gather_digest(gather),
-                                                  gather->step, err) != STATUS_OK)
+    const json_t *result = job_is_over(job) ? job->outcome.result
+                           : job->is_repeat ? json_object_get(job->outcome.stored, "result")
+                                            : NULL;
+    if (result &&
+        outcome_check_weights(result, gather_digest(gather), gather->step, err) != STATUS_OK)
         return err->status;
     *is_ready =
         has_ended || (gather->view == view && gather->step >= MIN_OF(step, job->slots.step));

@@ -27,8 +27,10 @@ struct job {
     enum job_state state;
     enum ending ending; /* What it is on its way to. */
     struct outcome outcome;
+    bool is_repeat; /* It has finished before, and goes through its ending again for its output. */
     bool stop_wanted;
-    bool hurried; /* Nobody who is absent will be waited for. */
+    int64_t abandoned_steps; /* By a stop that had to go back to a checkpoint. */
+    bool hurried;            /* Nobody who is absent will be waited for. */
     int results_owed;
     int64_t report_by_us;
 

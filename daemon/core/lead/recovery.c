@@ -5,6 +5,8 @@
 
 #include "common/base/text.h"
 
+#define GENERATION_STRIDE (INT64_C(1) << 40)
+
 void recovery_init(struct recovery *recovery, struct model *model, struct course *course,
                    struct checkpoints *checkpoints)
 {
@@ -29,6 +31,7 @@ void recovery_fini(struct recovery *recovery)
 void recovery_restart(struct recovery *recovery)
 {
     recovery->rollbacks += recovery->phase == RECOVERY_DONE;
+    recovery->has_committed |= checkpoints_newest_step(recovery->checkpoints) >= 0;
     recovery->phase = RECOVERY_LISTING;
     recovery->generation = 0;
     shards_hang_up(recovery->shards);
@@ -99,11 +102,11 @@ static enum status check_nothing_is_lost(const struct recovery *recovery, struct
 {
     for (int witness = 0; witness < recovery->shards->count; witness++) {
         const struct listing *listing = &recovery->listings[witness];
-        if (listing->count == 0 || listing->ids[0].step == 0)
+        if (listing->count == 0 || (listing->ids[0].step == 0 && !recovery->has_committed))
             continue;
         /* The oldest that was trained is the likeliest to have been committed. */
         const struct checkpoint_id *id = &listing->ids[listing->count - 1];
-        while (id->step == 0)
+        while (id->step == 0 && id > listing->ids)
             id--;
         char names[256] = "";
         for (int at = -1; (at = shard_lacking(recovery, *id, at + 1)) != NOBODY;)
@@ -114,14 +117,22 @@ static enum status check_nothing_is_lost(const struct recovery *recovery, struct
             "nothing was changed. Put the files back, or start afresh with `psctl reset`",
             witness, names);
     }
-    return STATUS_OK;
+    return recovery->has_committed
+               ? error_set(err, STATUS_FAILED,
+                           "the checkpoints are gone from every shard's state.dir")
+               : STATUS_OK;
 }
 
-static void begin(struct recovery *recovery, int64_t step)
+/* Of two checkpoints of one step, that of the higher generation is read first. So a generation is
+ * named above the one that it resumes from, whose last step it may save again. */
+static void begin(struct recovery *recovery, struct checkpoint_id from)
 {
+    int64_t step = from.step, room = MIN_OF(INT64_MAX - from.generation, GENERATION_STRIDE);
     const struct server_host *host = &recovery->node->host;
     recovery->phase = RECOVERY_BEGINNING;
     recovery->generation = host->random_id(host->context);
+    if (from.generation > 0 && room > 0)
+        recovery->generation = from.generation + 1 + recovery->generation % room;
     recovery->step = step;
     shards_ask(recovery->shards,
                (struct message){.order = ORDER_BEGIN,
@@ -135,7 +146,7 @@ void recovery_begin_afresh(struct recovery *recovery)
 {
     assert(recovery->phase == RECOVERY_EMPTY);
     course_restart(recovery->course, NULL);
-    begin(recovery, STEP_INIT);
+    begin(recovery, (struct checkpoint_id){0, STEP_INIT});
 }
 
 static enum status resume(struct recovery *recovery, int64_t step, struct error *err)
@@ -163,7 +174,8 @@ static enum status resume(struct recovery *recovery, int64_t step, struct error 
     const struct listing *own = &recovery->listings[0];
     for (size_t at = recovery->tried; at < own->count; at = next_common(recovery, at + 1))
         checkpoints_adopt(recovery->checkpoints, own->ids[at]);
-    begin(recovery, recovery->resumed_from = step);
+    recovery->resumed_from = step;
+    begin(recovery, own->ids[recovery->tried]);
     return STATUS_OK;
 }
 

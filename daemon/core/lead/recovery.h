@@ -32,6 +32,7 @@ struct recovery {
     int64_t generation, step; /* What the shards begin with. */
     int64_t resumed_from;     /* Or -1. */
     int64_t rollbacks;
+    bool has_committed; /* This process has seen a committed checkpoint. */
 };
 
 void recovery_init(struct recovery *recovery, struct model *model, struct course *course,

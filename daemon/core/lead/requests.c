@@ -258,11 +258,13 @@ static void advance_request(struct requests *requests, struct peer *peer)
     else if (request->stage == REQUEST_WAITING && request->op == OP_MODEL)
         status = advance_model(requests, peer, &err);
     else if (request->stage == REQUEST_WAITING && job->state == JOB_RELEASED)
-        answer_json(
-            requests, request,
-            json_pack("{ss sI}", "state", status_state(job), "step", (json_int_t)job_step(job)));
+        answer_json(requests, request,
+                    json_pack("{ss sI sO*}", "state", status_state(job), "step",
+                              (json_int_t)job_step(job), "abandoned_steps",
+                              json_object_get(job->outcome.result, "abandoned_steps")));
     else if (request->stage == REQUEST_STREAMING &&
-             job->node->now_us - request->fed_us > STREAM_STALL_US)
+             job->node->now_us - request->fed_us >
+                 MIN_OF(STREAM_STALL_US, job->node->config->timeouts.connect_us / 2))
         peer_close(peer, NULL);
     if (status != STATUS_OK)
         answer_error(requests, request, &err);

@@ -16,7 +16,7 @@ static bool shard_is_awaited(const struct job *job, int task)
     const struct seat *seat = &job->shards.seats[task];
     if (awaits_dones(job))
         return task > 0 && !seat->dismissed && !seat->peer;
-    return job->state < JOB_WRITING ? seat->debts
+    return job->state < JOB_WRITING ? seat->debts || (seat->peer && peer_is_silent(seat->peer))
                                     : job->state == JOB_ANNOUNCING && seat->debts & OWES_REPORT;
 }
 
@@ -107,16 +107,20 @@ bool waits_describe(const struct admission *admission, bool only_disks, char *te
     json_decref(names);
     if (count > NAMES_SHOWN)
         text_append(text, capacity, " and %zu more", count - NAMES_SHOWN);
-    if (count == 0 && !only_disks)
+    bool is_own_disk = count == 0 && job->state >= JOB_WRITING;
+    if (is_own_disk)
         text_append(text, capacity, "the disk of psd 0 (%s)",
-                    job->state == JOB_WRITING     ? "train.output"
+                    job->state == JOB_WRITING     ? "train.output or train.history"
                     : job->state == JOB_REPORTING ? "--result"
                                                   : "state.dir");
+    else if (count == 0 && !only_disks)
+        text_append(text, capacity,
+                    job->gather.readers ? "a client that is reading the model" : "the shards");
     else if (awaits_dones(job) && !job->node->config->never_shut_down)
         text_append(text, capacity, " to be done");
     else if (job->recovery.phase == RECOVERY_DONE && count > 0)
         text_append(text, capacity, " at step %" PRId64, job_step(job));
     else if (count > disks)
         text_append(text, capacity, " to join");
-    return count == disks;
+    return is_own_disk || (count > 0 && count == disks);
 }

@@ -167,12 +167,11 @@ static enum status copy(struct shard *shard, const struct message *order, struct
     if (require_step(shard, order->step, err) != STATUS_OK)
         return err->status;
     struct snapshot *snapshot = ALLOC(struct snapshot, 1);
-    *snapshot = (struct snapshot){
-        .id = {order->generation ? order->generation : shard->generation, order->step},
-        .shard = shard->node->options.task,
-        .shards = shard->node->config->cluster.shards,
-        .total = shard->model.declaration->total,
-        .record = make_record(shard, order)};
+    *snapshot = (struct snapshot){.id = {shard->generation, order->step},
+                                  .shard = shard->node->options.task,
+                                  .shards = shard->node->config->cluster.shards,
+                                  .total = shard->model.declaration->total,
+                                  .record = make_record(shard, order)};
     if (!values_save(&shard->barrier->values, snapshot)) {
         snapshot_free(snapshot);
         return error_set(err, STATUS_FAILED, "not enough memory for a checkpoint");
