@@ -101,7 +101,9 @@ enum status check_print(const struct config *config, enum check_format format, s
         printf("# For a model of P parameters, a shard needs at most %" PRId64 " MiB + %" PRId64
                " * P / %d bytes,\n"
                "# beside what workers lend it after a takeover, and the lead %" PRId64
-               " * P bytes more\n# while it writes or exports the model.\n",
+               " * P bytes more\n# while it writes or exports the model. P leaves out frozen "
+               "parameters,\n"
+               "# for each of which the lead needs 4 bytes, and 4 more at those times.\n",
                bound.fixed >> 20, bound.per_shard_parameter, config->cluster.shards,
                bound.lead_per_parameter);
     }

@@ -126,8 +126,11 @@ static enum status begin_model(struct call *call, const struct message *reply, s
     if (status != STATUS_OK)
         return status;
     model->step = reply->step;
-    model->values = calloc((size_t)model->declaration->total, sizeof(float));
-    call->values_missing = model->declaration->total;
+    model->count = call->request.count == model->declaration->total
+                       ? call->request.count
+                       : declaration_size(model->declaration);
+    model->values = calloc((size_t)model->count, sizeof(float));
+    call->values_missing = model->count;
     return model->values ? STATUS_OK : error_no_memory(err);
 }
 
@@ -177,8 +180,7 @@ static bool place(void *context, const struct message *header, void **into)
         return true;
     int64_t count = header->size / (int64_t)sizeof(float);
     if (count > call->values_missing || header->size % (int64_t)sizeof(float) != 0 ||
-        !call->model->values || header->offset < 0 ||
-        header->offset > call->model->declaration->total - count) {
+        !call->model->values || header->offset < 0 || header->offset > call->model->count - count) {
         finish(call, malformed(header, &call->result));
         return false;
     }
@@ -454,11 +456,11 @@ enum status control_done(struct control *control, int task, int64_t timeout_us, 
     return perform(control, &call, err);
 }
 
-enum status control_model(struct control *control, enum view view, struct model_copy *out,
-                          struct error *err)
+enum status control_model(struct control *control, enum view view, int64_t count,
+                          struct model_copy *out, struct error *err)
 {
     *out = (struct model_copy){0};
-    struct call call = {.request = {.op = OP_MODEL, .view = view}, .model = out};
+    struct call call = {.request = {.op = OP_MODEL, .view = view, .count = count}, .model = out};
     enum status status = perform(control, &call, err);
     if (status != STATUS_OK) {
         hang_up(control); /* The link may be in the middle of a payload that goes to `out`. */

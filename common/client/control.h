@@ -38,12 +38,14 @@ struct model_copy {
     struct declaration *declaration;
     float *values;
     int64_t step;
+    int64_t count; /* Of the values. */
 };
 
 /* Fetches the whole model as it stood between two steps: VIEW_EXACT for the latest values,
- * VIEW_BEST for what train.output would hold. */
-enum status control_model(struct control *control, enum view view, struct model_copy *out,
-                          struct error *err);
+ * VIEW_BEST for what train.output would hold. A `count` that leaves out just the frozen variables
+ * spares those; any other is ignored. */
+enum status control_model(struct control *control, enum view view, int64_t count,
+                          struct model_copy *out, struct error *err);
 void model_copy_fini(struct model_copy *copy);
 
 #endif

@@ -56,6 +56,22 @@ static void drop_offers(struct client *client)
         free((void *)client->offers[client->offer_count - 1].data);
 }
 
+static void drop_declaration(struct client *client)
+{
+    for (int shard = 0; client->links && shard < client->shards; shard++) {
+        free(client->links[shard].halves);
+        client->links[shard].halves = NULL;
+    }
+    client->host.unshared->destroy(client->first_values);
+    declaration_free(client->declaration);
+    free(client->slices);
+    free(client->build);
+    client->facts.declaration = client->declaration = NULL;
+    client->first_values = NULL;
+    client->slices = NULL;
+    client->build = NULL;
+}
+
 void client_free(struct client *client)
 {
     if (!client)
@@ -64,17 +80,12 @@ void client_free(struct client *client)
     gradient_free(client, client->computing);
     for (int i = 0; i < 2; i++)
         client->host.unshared->destroy(client->replicas[i].memory);
-    client->host.unshared->destroy(client->first_values);
-    for (int shard = 0; client->links && shard < client->shards; shard++)
-        free(client->links[shard].halves);
+    drop_declaration(client);
     drop_offers(client);
-    declaration_free(client->declaration);
     free(client->facts.result);
     free(client->offers);
     free(client->offer);
-    free(client->slices);
     free(client->tasks);
-    free(client->build);
     free(client->links);
     free(client->settings);
     free(client);
@@ -213,6 +224,11 @@ static enum status introduce(struct client *client, struct error *err)
     client->offer_sent = client->offer != NULL;
     if (!client->declaration)
         return STATUS_OK;
+    if (declaration_is_extended(client->declaration) && !client->lead_takes_extended) {
+        client_fail(client, &(struct error){STATUS_REFUSED,
+                                            "psd 0 is too old for frozen variables and aliases"});
+        return STATUS_OK;
+    }
     char *text = json_dumps(client->declaration->json, JSON_COMPACT);
     if (!text)
         return error_no_memory(err);
@@ -242,7 +258,7 @@ enum status client_offer(struct client *client, const void *data, size_t size, s
 enum status client_declare(struct client *client, struct declaration *declaration,
                            const float *first_values, const char *build, struct error *err)
 {
-    size_t size = (size_t)declaration->total * sizeof(float);
+    size_t size = (size_t)declaration_size(declaration) * sizeof(float);
     client->facts.declaration = client->declaration = declaration;
     client->facts.plan = &client->plan;
     plan_init(&client->plan, client->config, declaration);
@@ -266,6 +282,19 @@ enum status client_declare(struct client *client, struct declaration *declaratio
     }
     memcpy(client->first_values->base, first_values, size);
     return introduce(client, err);
+}
+
+bool client_retract(struct client *client)
+{
+    struct client_facts *facts = &client->facts;
+    if (!client->declaration || facts->error.status != STATUS_REFUSED || facts->welcomed ||
+        facts->result)
+        return false;
+    drop_declaration(client);
+    facts->over = false;
+    facts->error.status = STATUS_OK;
+    restart_deadline(client);
+    return true;
 }
 
 static enum status receive_offer(struct client *client, const struct message *offer,
@@ -343,10 +372,13 @@ static enum status receive_from_lead(struct client *client, const struct message
     switch (message->type) {
     case MSG_ASSIGN:
         return work_assign(client, message, err);
+    case MSG_FETCH:
+        return work_send_frozen(client, message, err);
     case MSG_ACCEPT:
         client->links[0].stage = LINK_ACCEPTED;
         client->lead_is_durable = message->durable;
         client->lead_takes_rankings = message->rankings;
+        client->lead_takes_extended = message->extended;
         client->offer_sent = false;
         return introduce(client, err);
     case MSG_OFFER:

@@ -54,6 +54,9 @@ enum status client_offer(struct client *client, const void *data, size_t size, s
 enum status client_declare(struct client *client, struct declaration *declaration,
                            const float *first_values, const char *build, struct error *err);
 
+/* Takes back a declaration that was refused, so that another can follow. False if there is none. */
+bool client_retract(struct client *client);
+
 /* A slot whose values are all here. */
 struct work {
     enum work_kind kind;

@@ -72,7 +72,7 @@ struct client {
 
     struct shard_link *links;
     int64_t generation;
-    bool lead_is_durable, lead_takes_rankings;
+    bool lead_is_durable, lead_takes_rankings, lead_takes_extended;
     char *settings;
 
     void *offer;
@@ -111,6 +111,7 @@ enum status work_assign(struct client *client, const struct message *assign, str
 void *work_place_values(struct client *client, int shard, const struct message *header);
 enum status work_receive_values(struct client *client, int shard, const struct message *values,
                                 struct error *err);
+enum status work_send_frozen(struct client *client, const struct message *fetch, struct error *err);
 void work_gone(struct client *client, int64_t id);
 void work_advance(struct client *client);
 void work_drop(struct client *client);

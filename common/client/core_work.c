@@ -44,6 +44,20 @@ static enum status upload_first_values(struct client *client, const struct work 
     return STATUS_OK;
 }
 
+enum status work_send_frozen(struct client *client, const struct message *fetch, struct error *err)
+{
+    if (!client->first_values || fetch->count <= 0 || fetch->offset < 0 ||
+        fetch->offset > declaration_size(client->declaration) - fetch->count)
+        return error_set(err, STATUS_FAILED, "it asked for values that this worker does not have");
+    client_send(client, 0,
+                &(struct message){.type = MSG_VALUES,
+                                  .id = fetch->id,
+                                  .offset = fetch->offset,
+                                  .size = fetch->count * (int64_t)sizeof(float),
+                                  .payload = (float *)client->first_values->base + fetch->offset});
+    return STATUS_OK;
+}
+
 static enum status enqueue(struct client *client, const struct task *task, struct error *err)
 {
     if (client->task_count == client->task_capacity) {

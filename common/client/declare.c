@@ -6,15 +6,17 @@
 
 static json_t *variables_to_json(const psd_model *model)
 {
+    const psd_variable *end = model->variables + model->variable_count;
+    const psd_variable *frozen = end - model->frozen_count;
+    const psd_variable *untrained = frozen - model->untrained_count;
     json_t *variables = json_array();
-    for (const psd_variable *it = model->variables; it < model->variables + model->variable_count;
-         it++) {
+    for (const psd_variable *it = model->variables; it < end; it++) {
         json_t *shape = json_array();
         for (int axis = 0; axis < it->rank; axis++)
             json_array_append_new(shape, json_integer(it->shape[axis]));
-        bool trained = it < model->variables + model->variable_count - model->untrained_count;
-        json_t *variable = json_pack("{ss so so*}", "name", it->name, "shape", shape, "trained",
-                                     trained ? NULL : json_false());
+        json_t *variable = json_pack("{ss so so* so*}", "name", it->name, "shape", shape, "trained",
+                                     it < untrained ? NULL : json_false(), "frozen",
+                                     it < frozen ? NULL : json_true());
         if (json_array_append_new(variables, variable) != 0) {
             json_decref(variables);
             return NULL;
@@ -57,6 +59,18 @@ static bool add_means(json_t *declaration, const char *const *names)
     return ok;
 }
 
+static bool add_aliases(json_t *declaration, const char *const *pairs)
+{
+    if (!pairs || !*pairs)
+        return true;
+    json_t *list = json_array();
+    bool ok = json_object_set_new(declaration, "aliases", list) == 0;
+    for (; ok && pairs[0]; pairs += 2)
+        ok = json_array_append_new(list, json_pack("{ss ss}", "name", pairs[0], "of", pairs[1])) ==
+             0;
+    return ok;
+}
+
 static enum status check_arguments(const psd_model *model, struct error *err)
 {
     if (!model->variables || !model->values || model->variable_count == 0 ||
@@ -66,6 +80,10 @@ static enum status check_arguments(const psd_model *model, struct error *err)
     if (model->untrained_count > model->variable_count)
         return error_set(err, STATUS_INVALID, "the model has %zu variables, but %zu untrained ones",
                          model->variable_count, model->untrained_count);
+    if (model->frozen_count > model->variable_count - model->untrained_count)
+        return error_set(err, STATUS_INVALID,
+                         "the model has %zu variables, but %zu untrained and %zu frozen ones",
+                         model->variable_count, model->untrained_count, model->frozen_count);
     if ((unsigned)model->metric > PSD_RMSE)
         return error_set(err, STATUS_INVALID, "the model's metric is not one of psd_metric");
     for (size_t i = 0; i < model->variable_count; i++) {
@@ -93,11 +111,11 @@ enum status declare_model(const struct config *config, const psd_model *model,
                   rows_to_json(&model->test, workers), "metric", metric_names[model->metric],
                   "first_values", "", "data", model->data_digest ? model->data_digest : "",
                   "metadata", metadata_to_json(model->metadata));
-    if (!json || !add_means(json, model->mean_names)) {
+    if (!json || !add_means(json, model->mean_names) || !add_aliases(json, model->aliases)) {
         json_decref(json);
         return error_set(err, STATUS_INVALID,
                          "the model's names, data digest and metadata must be UTF-8, and each "
-                         "metadata key needs a text");
+                         "metadata key needs a text, as each alias does a variable");
     }
 
     struct declaration *declaration = NULL;
@@ -106,7 +124,7 @@ enum status declare_model(const struct config *config, const psd_model *model,
         status = plan_check(config, declaration, err);
     if (status == STATUS_OK) {
         char digest[DIGEST_TEXT_SIZE];
-        digest_text(model->values, (size_t)declaration->total * sizeof(float), digest);
+        digest_text(model->values, (size_t)declaration_size(declaration) * sizeof(float), digest);
         if (json_object_set_new(json, "first_values", json_string(digest)) != 0)
             status = error_no_memory(err);
         else if (json_dumpb(json, NULL, 0, JSON_COMPACT) > WIRE_DOCUMENT_MAX)

@@ -180,10 +180,11 @@ psd_status psd_values(psd *handle, float *values, size_t count)
     if (checked != PSD_OK)
         return checked;
     struct model_copy copy;
-    enum status status = control_model(handle->control, VIEW_BEST, &copy, &handle->error);
+    enum status status = control_model(
+        handle->control, VIEW_BEST, (int64_t)MIN_OF(count, PARAMETERS_MAX), &copy, &handle->error);
     if (status != STATUS_OK)
         return handle_result(handle, status);
-    size_t total = (size_t)copy.declaration->total;
+    size_t total = (size_t)copy.count;
     if (values && count == total)
         memcpy(values, copy.values, total * sizeof *values);
     else

@@ -106,19 +106,25 @@ typedef struct psd_model {
     const char *data_digest;     /* Optional: any text that identifies the data's content. */
     const char *const *metadata; /* Optional, for the model file: key, text, key, text, NULL. */
     const char *build; /* Optional: what else decides the bits; psd warns if workers differ. */
-    /* How many of the variables, the last ones, bypass the optimizer: a step just subtracts their
-     * mean "gradient". Push zero for a constant, and old minus new for a running statistic. */
+    /* How many variables, after the trained ones, bypass the optimizer: a step just subtracts their
+     * mean "gradient". Push old minus new for a running statistic. */
     size_t untrained_count;
     /* Optional, for psd_report: up to PSD_MEANS_MAX names of 1 to 24 of a-z, 0-9 and _, then NULL.
      */
     const char *const *mean_names;
+    /* How many variables, after even the untrained ones, never change. psd takes their values once,
+     * for the model file. Slots leave them out, so keep your own copy. */
+    size_t frozen_count;
+    /* Optional, for tied weights: a further name, the variable's name, and so on, then NULL. */
+    const char *const *aliases;
 } psd_model;
 #define PSD_MODEL_INIT            \
     {                             \
         .size = sizeof(psd_model) \
     }
 
-/* Copies what it needs, and waits until psd has accepted the model. */
+/* Copies what it needs, and waits until psd has accepted the model. After PSD_REFUSED, another
+ * model may be declared. */
 PSD_API psd_status psd_declare(psd *handle, const psd_model *model);
 
 typedef enum psd_work { PSD_TRAIN, PSD_VALIDATE, PSD_TEST, PSD_END } psd_work;
@@ -131,7 +137,7 @@ typedef struct psd_slot {
     uint64_t seed;       /* A function of train.seed, the step and the index: seed dropout here. */
     const int64_t *rows; /* Row numbers in the set, or in this worker's part of it. */
     size_t row_count;
-    const float *values; /* The variables end to end. Read-only; the address changes. */
+    const float *values; /* All but the frozen ones. Read-only; the address changes. */
     float *gradient;     /* PSD_TRAIN: set every element to the mean gradient over the rows. */
     size_t value_count;
 } psd_slot;
@@ -189,7 +195,8 @@ PSD_API const psd_progress *psd_get_progress(psd *handle);
 /* The job's result as one line of JSON, or NULL while psd has given none. */
 PSD_API const char *psd_result(psd *handle);
 
-/* Fetches the model in float32, as train.output would hold it if the job ended now. */
+/* Fetches the model in float32, as train.output would hold it if the job ended now. With a
+ * slot's value_count for `count`, the frozen variables are left out. */
 PSD_API psd_status psd_values(psd *handle, float *values, size_t count);
 
 /* Counts this worker as done; psd exits when all are. Call it when psd_next has given PSD_END or

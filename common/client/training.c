@@ -66,12 +66,21 @@ static bool is_welcomed(struct client *client, void *unused)
     return client_facts(client)->welcomed || client_facts(client)->over;
 }
 
+static bool retract(psd *handle)
+{
+    bool retracted = client_retract(session_enter(handle->session));
+    session_leave(handle->session);
+    if (retracted)
+        handle->declaring = handle->declared = false;
+    return retracted;
+}
+
 psd_status psd_declare(psd *handle, const psd_model *model)
 {
     psd_status checked = handle_check(handle, true);
     if (checked != PSD_OK)
         return checked;
-    if (handle->declared)
+    if (handle->declared && !retract(handle))
         return handle_misuse(handle, "the model is declared already");
     struct declaration *declaration = NULL;
     psd_model whole = PSD_MODEL_INIT;

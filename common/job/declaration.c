@@ -48,50 +48,80 @@ static enum status read_shape(const json_t *shape, struct variable *variable, st
     return STATUS_OK;
 }
 
-static enum status add_variable(struct declaration *declaration, const json_t *json, json_t *seen,
-                                struct error *err)
+/* `seen` has the index of each name so far. */
+static enum status read_name(const json_t *json, size_t index, json_t *seen, const char **out,
+                             struct error *err)
 {
-    const char *name = text_of(json_object_get(json, "name"));
+    const char *name = *out = text_of(json_object_get(json, "name"));
     if (!name || !name[0] || strlen(name) > VARIABLE_NAME_MAX)
-        return error_set(err, STATUS_INVALID, "variable %zu needs a name of 1 to %d bytes",
-                         declaration->variable_count, VARIABLE_NAME_MAX);
+        return error_set(err, STATUS_INVALID, "variable %zu needs a name of 1 to %d bytes", index,
+                         VARIABLE_NAME_MAX);
     if (strcmp(name, "__metadata__") == 0)
         return error_set(err, STATUS_INVALID, "the name \"%s\" is reserved by safetensors", name);
     if (json_object_get(seen, name))
         return error_set(err, STATUS_INVALID, "two variables are named \"%s\"", name);
-    if (json_object_set_new_nocheck(seen, name, json_true()) != 0)
+    if (json_object_set_new_nocheck(seen, name, json_integer((json_int_t)index)) != 0)
         return error_no_memory(err);
+    return STATUS_OK;
+}
 
-    struct variable variable = {.name = name, .first = declaration->total};
-    enum status status = read_shape(json_object_get(json, "shape"), &variable, err);
-    if (status != STATUS_OK)
-        return status;
-    if (variable.count > PARAMETERS_MAX - declaration->total)
+static enum status add_variable(struct declaration *declaration, const json_t *json, json_t *seen,
+                                struct error *err)
+{
+    struct variable variable = {.first = declaration_size(declaration),
+                                .original = declaration->variable_count};
+    if (read_name(json, variable.original, seen, &variable.name, err) != STATUS_OK ||
+        read_shape(json_object_get(json, "shape"), &variable, err) != STATUS_OK)
+        return err->status;
+    if (variable.count > PARAMETERS_MAX - variable.first)
         return error_set(err, STATUS_INVALID,
-                         "with \"%s\" the model passes the limit of %" PRId64 " parameters", name,
-                         PARAMETERS_MAX);
-    bool trained = !json_is_false(json_object_get(json, "trained"));
-    if (trained && declaration->trained < declaration->total)
-        return error_set(err, STATUS_INVALID, "\"%s\" must come before the untrained variables",
-                         name);
+                         "with \"%s\" the model passes the limit of %" PRId64 " parameters",
+                         variable.name, PARAMETERS_MAX);
+    bool frozen = json_is_true(json_object_get(json, "frozen"));
+    bool trained = !frozen && !json_is_false(json_object_get(json, "trained"));
+    if (!frozen && (trained ? declaration->trained : declaration->total) < variable.first)
+        return error_set(err, STATUS_INVALID, "\"%s\" must come before the %s variables",
+                         variable.name, declaration->frozen ? "frozen" : "untrained");
     declaration->trained += trained ? variable.count : 0;
-    declaration->total += variable.count;
+    *(frozen ? &declaration->frozen : &declaration->total) += variable.count;
     declaration->variables[declaration->variable_count++] = variable;
+    declaration->name_count++;
+    return STATUS_OK;
+}
+
+static enum status add_alias(struct declaration *declaration, const json_t *json, json_t *seen,
+                             struct error *err)
+{
+    const char *name, *of = text_of(json_object_get(json, "of"));
+    if (read_name(json, declaration->name_count, seen, &name, err) != STATUS_OK)
+        return err->status;
+    const json_t *index = of ? json_object_get(seen, of) : NULL;
+    if (!index || (size_t)json_integer_value(index) >= declaration->variable_count)
+        return error_set(err, STATUS_INVALID,
+                         "\"%s\" is an alias of \"%.255s\", which is not a variable", name,
+                         of ? of : "");
+    struct variable *alias = &declaration->variables[declaration->name_count++];
+    *alias = declaration->variables[json_integer_value(index)];
+    alias->name = name;
     return STATUS_OK;
 }
 
 static enum status read_variables(struct declaration *declaration, struct error *err)
 {
     const json_t *list = json_object_get(declaration->json, "variables");
-    size_t count = json_array_size(list);
-    if (count == 0 || count > VARIABLES_MAX)
+    const json_t *aliases = member(declaration->json, "aliases");
+    size_t count = json_array_size(list), names = count + json_array_size(aliases);
+    if (count == 0 || names > VARIABLES_MAX)
         return error_set(err, STATUS_INVALID, "the model has %zu variables; expected 1 to %d",
-                         count, VARIABLES_MAX);
-    declaration->variables = calloc(count, sizeof *declaration->variables);
+                         count ? names : 0, VARIABLES_MAX);
+    if (aliases && !json_is_array(aliases))
+        return error_set(err, STATUS_INVALID, "the aliases are not a list");
+    declaration->variables = calloc(names, sizeof *declaration->variables);
     json_t *seen = json_object();
     enum status status = declaration->variables && seen ? STATUS_OK : error_no_memory(err);
-    for (size_t i = 0; i < count && status == STATUS_OK; i++)
-        status = add_variable(declaration, json_array_get(list, i), seen, err);
+    for (size_t i = 0; i < names && status == STATUS_OK; i++)
+        status = i < count ? add_variable(declaration, json_array_get(list, i), seen, err)
+                           : add_alias(declaration, json_array_get(aliases, i - count), seen, err);
     json_decref(seen);
     if (status == STATUS_OK && declaration->total == 0)
         return error_set(err, STATUS_INVALID, "the model has no parameters to train");
@@ -255,7 +285,7 @@ void declaration_free(struct declaration *declaration)
 
 const struct variable *declaration_find(const struct declaration *declaration, const char *name)
 {
-    for (size_t i = 0; i < declaration->variable_count; i++)
+    for (size_t i = 0; i < declaration->name_count; i++)
         if (strcmp(declaration->variables[i].name, name) == 0)
             return &declaration->variables[i];
     return NULL;

@@ -7,16 +7,19 @@
  *
  * A list of row counts, one a worker, marks a set of which each worker holds its own part. Only
  * "variables" and the training rows are required. The last variables may have "trained": false, and
- * then bypass the optimizer. */
+ * then bypass the optimizer. The very last may have "frozen": true: no step reads or writes them.
+ * "aliases": [{"name": "head.weight", "of": "embedding.weight"}, ...] gives variables more names.
+ */
 #ifndef PSD_JOB_DECLARATION_H
 #define PSD_JOB_DECLARATION_H
 
 #include <jansson.h>
+#include <stdbool.h>
 #include <stdint.h>
 
 #include "common/base/error.h"
 
-#define VARIABLES_MAX 16384
+#define VARIABLES_MAX 16384 /* With their aliases. */
 #define VARIABLE_NAME_MAX 255
 #define VARIABLE_RANK_MAX 8
 #define PARAMETERS_MAX (INT64_C(1) << 32)
@@ -32,6 +35,7 @@ struct variable {
     int rank;
     int64_t shape[VARIABLE_RANK_MAX];
     int64_t first, count; /* Its place when the variables are laid end to end. */
+    size_t original;      /* Its own index, or for an alias that of its variable. */
 };
 
 enum data_set { SET_TRAIN, SET_VALIDATION, SET_TEST, SET_COUNT };
@@ -56,10 +60,11 @@ struct mean_names {
 };
 
 struct declaration {
-    json_t *json; /* Owns the strings and `metadata`. */
-    struct variable *variables;
-    size_t variable_count;
-    int64_t total;
+    json_t *json;               /* Owns the strings and `metadata`. */
+    struct variable *variables; /* After them, up to `name_count`, come the aliases. */
+    size_t variable_count, name_count;
+    int64_t total;   /* The elements that shards hold and steps change. */
+    int64_t frozen;  /* So many more follow those. */
     int64_t trained; /* The elements before this one are the optimizer's. */
     struct row_counts rows[SET_COUNT];
     enum metric metric;
@@ -71,7 +76,19 @@ struct declaration {
 enum status declaration_new(json_t *json, struct declaration **out, struct error *err);
 void declaration_free(struct declaration *declaration);
 
-/* NULL if there is none of that name. */
+/* The elements of all variables, frozen or not. */
+static inline int64_t declaration_size(const struct declaration *declaration)
+{
+    return declaration->total + declaration->frozen;
+}
+
+/* Whether it has frozen variables or aliases, which a psd that does not know them would lose. */
+static inline bool declaration_is_extended(const struct declaration *declaration)
+{
+    return declaration->frozen > 0 || declaration->name_count > declaration->variable_count;
+}
+
+/* NULL if there is no variable or alias of that name. */
 const struct variable *declaration_find(const struct declaration *declaration, const char *name);
 
 /* A difference is STATUS_REFUSED, with the first differing field named. */

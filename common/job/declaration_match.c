@@ -64,6 +64,28 @@ static enum status match_variables(const struct declaration *job,
                          "the number of trained parameters is %" PRId64
                          ", but the job has %" PRId64,
                          newcomer->trained, job->trained);
+    if (job->frozen != newcomer->frozen)
+        return error_set(err, STATUS_REFUSED,
+                         "the number of frozen parameters is %" PRId64 ", but the job has %" PRId64,
+                         newcomer->frozen, job->frozen);
+    return STATUS_OK;
+}
+
+static enum status match_aliases(const struct declaration *job, const struct declaration *newcomer,
+                                 struct error *err)
+{
+    for (size_t i = job->variable_count; i < MIN_OF(job->name_count, newcomer->name_count); i++) {
+        const struct variable *ours = &job->variables[i], *theirs = &newcomer->variables[i];
+        if (strcmp(ours->name, theirs->name) != 0 || ours->original != theirs->original)
+            return error_set(err, STATUS_REFUSED,
+                             "\"%s\" is an alias of \"%s\", where the job has \"%s\" of \"%s\"",
+                             theirs->name, newcomer->variables[theirs->original].name, ours->name,
+                             job->variables[ours->original].name);
+    }
+    if (job->name_count != newcomer->name_count)
+        return error_set(err, STATUS_REFUSED, "the number of aliases is %zu, but the job has %zu",
+                         newcomer->name_count - newcomer->variable_count,
+                         job->name_count - job->variable_count);
     return STATUS_OK;
 }
 
@@ -98,7 +120,8 @@ enum status declaration_match(const struct declaration *job, const struct declar
             return STATUS_REFUSED;
     if (!same_text(job->json, newcomer->json, "data"))
         return error_set(err, STATUS_REFUSED, "the data's content differs from the job's");
-    if (match_variables(job, newcomer, err) != STATUS_OK)
+    if (match_variables(job, newcomer, err) != STATUS_OK ||
+        match_aliases(job, newcomer, err) != STATUS_OK)
         return STATUS_REFUSED;
     if (job->metric != newcomer->metric)
         return error_set(err, STATUS_REFUSED, "the metric is %s, but the job has %s",

@@ -3,6 +3,8 @@
 #include <fnmatch.h>
 #include <string.h>
 
+#include "common/base/util.h"
+
 /* A name with brackets in it can be given as it stands. */
 static bool matches(const char *pattern, const char *name)
 {
@@ -11,7 +13,7 @@ static bool matches(const char *pattern, const char *name)
 
 static bool matches_any_name(const char *pattern, const struct declaration *declaration)
 {
-    for (size_t i = 0; i < declaration->variable_count; i++)
+    for (size_t i = 0; i < declaration->name_count; i++)
         if (matches(pattern, declaration->variables[i].name))
             return true;
     return false;
@@ -46,6 +48,11 @@ void groups_assign(const struct optimizer_config *config, const struct declarati
 {
     for (size_t i = 0; i < declaration->variable_count; i++)
         groups[i] = first_match(config, declaration->variables[i].name);
+    for (size_t i = declaration->variable_count; i < declaration->name_count; i++) {
+        const struct variable *alias = &declaration->variables[i];
+        size_t group = first_match(config, alias->name);
+        groups[alias->original] = MIN_OF(groups[alias->original], group);
+    }
 }
 
 struct optimizer_config groups_settings(const struct optimizer_config *config, size_t group)

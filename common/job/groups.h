@@ -9,7 +9,8 @@
 enum status groups_check(const struct optimizer_config *config,
                          const struct declaration *declaration, struct error *err);
 
-/* Gives each variable the first group that matches it, or config->group_count if none does. */
+/* Gives each variable the first group that matches one of its names, or else config->group_count.
+ */
 void groups_assign(const struct optimizer_config *config, const struct declaration *declaration,
                    size_t *groups);
 

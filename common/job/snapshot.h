@@ -2,6 +2,7 @@
 #ifndef PSD_JOB_SNAPSHOT_H
 #define PSD_JOB_SNAPSHOT_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -25,7 +26,8 @@ struct snapshot {
     int64_t total;
     struct snapshot_array arrays[SNAPSHOT_ARRAYS_MAX];
     size_t array_count;
-    char *record; /* JSON: "declaration", "settings", "optimizer" and on the lead "progress". */
+    bool is_extended; /* For writing: declaration_is_extended. */
+    char *record;     /* JSON: "declaration", "settings", "optimizer" and on the lead "progress". */
 };
 
 /* Appends an uninitialised array, or returns NULL when out of memory or arrays. */

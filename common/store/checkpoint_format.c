@@ -41,8 +41,9 @@ static struct tensor vector(const char *name, const char *dtype, const void *dat
 
 static json_t *describe(const struct snapshot *snapshot)
 {
-    return json_pack("{s:s, s:o, s:o, s:o, s:o, s:o}", FORMAT_KEY, CHECKPOINT_FORMAT, "generation",
-                     json_sprintf("%" PRId64, snapshot->id.generation), "step",
+    return json_pack("{s:s, s:o, s:o, s:o, s:o, s:o}", FORMAT_KEY,
+                     snapshot->is_extended ? CHECKPOINT_FORMAT_EXTENDED : CHECKPOINT_FORMAT,
+                     "generation", json_sprintf("%" PRId64, snapshot->id.generation), "step",
                      json_sprintf("%" PRId64, snapshot->id.step), "shard",
                      json_sprintf("%d", snapshot->shard), "shards",
                      json_sprintf("%d", snapshot->shards), "total",
@@ -130,11 +131,12 @@ enum status checkpoint_verify(const struct safetensors *file, struct checkpoint_
     const char *format = safetensors_metadata(file, FORMAT_KEY);
     if (!format)
         return error_set(err, STATUS_FAILED, "it is damaged, or not a checkpoint");
-    if (strcmp(format, CHECKPOINT_FORMAT) != 0)
-        return error_set(err, STATUS_FAILED,
-                         "it is in format %.20s, and this release reads format " CHECKPOINT_FORMAT
-                         "; use a newer one",
-                         format);
+    if (strcmp(format, CHECKPOINT_FORMAT) != 0 && strcmp(format, CHECKPOINT_FORMAT_EXTENDED) != 0)
+        return error_set(
+            err, STATUS_FAILED,
+            "it is in format %.20s, and this release reads up to format " CHECKPOINT_FORMAT_EXTENDED
+            "; use a newer one",
+            format);
 
     unsigned char checksum[CHECKPOINT_CHECKSUM_BYTES];
     struct iovec body = {(void *)file->bytes, file->size - sizeof checksum}; /* Its header fits. */

@@ -6,7 +6,9 @@
 #include "common/job/snapshot.h"
 #include "common/store/safetensors.h"
 
+/* The second is the first with a declaration that may have frozen variables and aliases. */
 #define CHECKPOINT_FORMAT "1"
+#define CHECKPOINT_FORMAT_EXTENDED "2"
 #define CHECKPOINT_CHECKSUM_BYTES 16
 
 /* A file to be written. It borrows the snapshot's arrays and points into itself. */

@@ -33,8 +33,8 @@ static bool contents_init(struct contents *contents, const struct declaration *d
 {
     contents->metadata =
         declaration->metadata ? json_deep_copy(declaration->metadata) : json_object();
-    contents->tensors = calloc(declaration->variable_count, sizeof *contents->tensors);
-    for (size_t i = 0; contents->tensors && i < declaration->variable_count; i++)
+    contents->tensors = calloc(declaration->name_count, sizeof *contents->tensors);
+    for (size_t i = 0; contents->tensors && i < declaration->name_count; i++)
         contents->tensors[i] = as_tensor(&declaration->variables[i], values);
     return contents->tensors && json_object_set_new(contents->metadata, METADATA_FORMAT_KEY,
                                                     json_string(MODEL_FORMAT)) == 0;
@@ -50,13 +50,28 @@ enum status model_file_write(const char *path, const struct declaration *declara
                              const float *values, struct error *err)
 {
     struct contents contents;
-    enum status status =
-        contents_init(&contents, declaration, values)
-            ? safetensors_write(path, contents.tensors, declaration->variable_count,
-                                contents.metadata, err)
-            : error_no_memory(err);
+    enum status status = contents_init(&contents, declaration, values)
+                             ? safetensors_write(path, contents.tensors, declaration->name_count,
+                                                 contents.metadata, err)
+                             : error_no_memory(err);
     contents_fini(&contents);
     return status;
+}
+
+/* Whether what follows the variables in `data` is a copy of one for each alias, and no more. */
+static bool aliases_match(const struct declaration *declaration, const unsigned char *data,
+                          size_t size)
+{
+    size_t at = (size_t)declaration_size(declaration) * sizeof(float);
+    for (size_t i = declaration->variable_count; i < declaration->name_count; i++) {
+        const struct variable *alias = &declaration->variables[i];
+        size_t length = (size_t)alias->count * sizeof(float);
+        if (at + length > size ||
+            memcmp(data + at, data + (size_t)alias->first * sizeof(float), length) != 0)
+            return false;
+        at += length;
+    }
+    return at == size;
 }
 
 bool model_file_matches(const char *path, const struct declaration *declaration, const char *digest)
@@ -65,14 +80,14 @@ bool model_file_matches(const char *path, const struct declaration *declaration,
     struct contents contents = {0};
     struct iovec header = {0};
     struct error ignored;
-    size_t size = (size_t)declaration->total * sizeof(float);
+    size_t size = (size_t)declaration_size(declaration) * sizeof(float);
     char found[DIGEST_TEXT_SIZE] = "";
     if (safetensors_open(path, &file, &ignored) == STATUS_OK && file->size >= size &&
         contents_init(&contents, declaration, (const float *)file->bytes) &&
-        safetensors_header(contents.tensors, declaration->variable_count, contents.metadata,
-                           &header, &ignored) == STATUS_OK &&
-        file->size - size == header.iov_len &&
-        memcmp(file->bytes, header.iov_base, header.iov_len) == 0)
+        safetensors_header(contents.tensors, declaration->name_count, contents.metadata, &header,
+                           &ignored) == STATUS_OK &&
+        file->size >= header.iov_len && memcmp(file->bytes, header.iov_base, header.iov_len) == 0 &&
+        aliases_match(declaration, file->bytes + header.iov_len, file->size - header.iov_len))
         digest_text(file->bytes + header.iov_len, size, found);
     free(header.iov_base);
     contents_fini(&contents);

@@ -1,4 +1,5 @@
-/* A trained model: one safetensors file of F32 tensors under their declared names. */
+/* A trained model: one safetensors file of F32 tensors under their declared names. The format
+ * has no links, so an alias is a copy. */
 #ifndef PSD_STORE_MODEL_FILE_H
 #define PSD_STORE_MODEL_FILE_H
 

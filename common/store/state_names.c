@@ -18,6 +18,8 @@ void state_file_name(const struct state_file *file, char name[STATE_NAME_MAX])
         snprintf(name, STATE_NAME_MAX,
                  "step-%09" PRId64 "-%016" PRIx64 ".shard-%d-of-%d.safetensors", file->id.step,
                  (uint64_t)file->id.generation, file->shard, file->shards);
+    else if (file->kind == STATE_FROZEN)
+        snprintf(name, STATE_NAME_MAX, "frozen.shard-%d.safetensors", file->shard);
     else if (file->kind == STATE_JOURNAL)
         snprintf(name, STATE_NAME_MAX, "journal.shard-%d.sqlite", file->shard);
     else
@@ -57,6 +59,8 @@ static bool scan_numbers(const char *at, struct state_file *file)
     int64_t shard = 0, shards = 0;
     if (scan(&at, "journal.shard-", 10, CONFIG_SHARDS_MAX, &shard))
         file->kind = STATE_JOURNAL;
+    else if (scan(&at, "frozen.shard-", 10, 0, &shard))
+        file->kind = STATE_FROZEN;
     else if (scan(&at, "psd.shard-", 10, CONFIG_SHARDS_MAX, &shard))
         file->kind = STATE_LOCK;
     else if (scan(&at, "step-", 10, INT64_MAX, &file->id.step) &&

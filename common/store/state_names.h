@@ -11,7 +11,7 @@
 #define STATE_NAME_MAX 128
 #define STATE_TALLY_SUFFIX ".tally"
 
-enum state_kind { STATE_CHECKPOINT, STATE_JOURNAL, STATE_LOCK };
+enum state_kind { STATE_CHECKPOINT, STATE_FROZEN, STATE_JOURNAL, STATE_LOCK };
 
 struct state_file {
     enum state_kind kind;

@@ -38,6 +38,7 @@ enum message_type {
     MSG_PULL,
     MSG_VALUES,
     MSG_GONE,
+    MSG_FETCH,
     MSG_PUSH,
     MSG_ACK,
     MSG_SCORE,
@@ -100,8 +101,8 @@ struct message {
     int64_t id, since, status /* enum status */, op /* enum request_op */, order /* enum order */;
     int64_t kind /* enum work_kind */, view /* enum view */, verdict /* enum verdict */;
     int64_t step, base, slot, epoch, first, rows, offset, count, chunk, steps, epoch_steps;
-    int64_t durable, trained, array, model, strict, rankings, watch; /* Booleans. */
-    int64_t only_class;                                              /* From 1. */
+    int64_t durable, trained, array, model, strict, rankings, watch, extended; /* Booleans. */
+    int64_t only_class;                                                        /* From 1. */
     double loss, validation_loss, metric, factor;
     /* Never NULL in a received message, and valid as long as it is; NULL sends as empty. */
     const char *magic, *job, *name, *text;

@@ -4,20 +4,23 @@
 
 #include "common/job/change.h"
 #include "common/job/declaration.h"
+#include "common/job/frozen_values.h"
 #include "common/job/history.h"
 #include "common/job/snapshot.h"
 
 #define CHECKPOINTS_LISTED_MAX 1024 /* By one shard; recovery looks no further back. */
 
 enum disk_work {
-    DISK_LIST,    /* Gives `ids`, newest first. */
-    DISK_READ,    /* Gives the `snapshot` of `id`. */
-    DISK_WRITE,   /* Stores `snapshot`. */
-    DISK_PRUNE,   /* Deletes this shard's checkpoints other than `ids`. */
-    DISK_OUTPUT,  /* Writes train.output and train.history. */
-    DISK_HISTORY, /* Writes train.history alone. */
-    DISK_JOURNAL, /* Commits `changes`. */
-    DISK_RESULT,  /* Writes `result`, a line of JSON, where the user asked for it. */
+    DISK_LIST,         /* Gives `ids`, newest first. */
+    DISK_READ,         /* Gives the `snapshot` of `id`. */
+    DISK_WRITE,        /* Stores `snapshot`. */
+    DISK_PRUNE,        /* Deletes this shard's checkpoints other than `ids`. */
+    DISK_READ_FROZEN,  /* Fills in `frozen`. */
+    DISK_WRITE_FROZEN, /* Stores `frozen`. */
+    DISK_OUTPUT,       /* Writes train.output and train.history. */
+    DISK_HISTORY,      /* Writes train.history alone. */
+    DISK_JOURNAL,      /* Commits `changes`. */
+    DISK_RESULT,       /* Writes `result`, a line of JSON, where the user asked for it. */
 };
 
 /* Jobs of one lane are done in order. Lanes are independent, so that one slow file delays no other
@@ -38,7 +41,8 @@ struct disk_job {
     struct change *changes;
     size_t change_count;
     struct declaration *declaration;
-    const float *values; /* The core keeps these unchanged until the job is back. */
+    const float *values;         /* The core keeps these unchanged until the job is back. */
+    struct frozen_values frozen; /* Nor does it touch these. */
     struct history history;
     char *result;
 

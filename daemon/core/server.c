@@ -102,7 +102,7 @@ static const struct route {
     {MSG_HOLDS, PEER_SHARD, TO_LEAD, 0},
     {MSG_REPORT, PEER_SHARD, TO_LEAD, 0},
     {MSG_LACKS, PEER_SHARD, TO_LEAD, 0},
-    {MSG_VALUES, PEER_SHARD, TO_LEAD, LAYOUT_CHUNK_MAX * sizeof(float)},
+    {MSG_VALUES, PEER_SHARD | PEER_WORKER, TO_LEAD, LAYOUT_CHUNK_MAX * sizeof(float)},
     {MSG_GONE, PEER_SHARD, TO_LEAD, 0},
     {MSG_ERROR, PEER_SHARD | PEER_LEAD, TO_LEAD | TO_FOLLOWER, 0},
     {MSG_ORDER, PEER_LEAD, TO_FOLLOWER | TO_SHARD, WIRE_DOCUMENT_MAX},
@@ -266,6 +266,8 @@ void server_disk_done(struct server *server, struct disk_job *job)
         job_disk_done(&server->lead->job, job);
     else if (job->work == DISK_HISTORY)
         live_history_written(&server->lead->history, job);
+    else if (job->work == DISK_READ_FROZEN || job->work == DISK_WRITE_FROZEN)
+        frozen_disk_done(&server->lead->job.frozen, job);
     else if (job->work != DISK_JOURNAL)
         shard_disk_done(&server->shard, job);
     else if (!journal_queue_committed(&server->journal, job))

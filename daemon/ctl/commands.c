@@ -75,7 +75,7 @@ static enum status print_model_variable(struct control *control, const char *nam
                                         struct error *err)
 {
     struct model_copy model;
-    enum status status = control_model(control, VIEW_EXACT, &model, err);
+    enum status status = control_model(control, VIEW_EXACT, 0, &model, err);
     if (status != STATUS_OK)
         return status;
     const struct variable *variable = declaration_find(model.declaration, name);
@@ -134,7 +134,7 @@ static enum status run_export(struct session *session, struct error *err)
     struct model_copy model = {0};
     enum status status;
     if (!session->line->offline)
-        status = control_model(session->control, VIEW_BEST, &model, err);
+        status = control_model(session->control, VIEW_BEST, 0, &model, err);
     else if ((status = need_state_dir(session->config, err)) == STATUS_OK)
         status = offline_model(session->config->state.dir, &model, err);
     if (status == STATUS_OK)

@@ -7,11 +7,12 @@
 #include "common/base/log.h"
 #include "common/job/digest.h"
 #include "common/store/checkpoint.h"
+#include "common/store/frozen_file.h"
 #include "daemon/core/outcome.h"
 #include "daemon/host/journal.h"
 
-static enum status copy_model(const struct snapshot *snapshot, struct model_copy *out,
-                              struct error *err)
+static enum status copy_model(const char *dir, const struct snapshot *snapshot,
+                              struct model_copy *out, struct error *err)
 {
     json_t *record = json_loads(snapshot->record, 0, NULL);
     enum status status =
@@ -24,12 +25,13 @@ static enum status copy_model(const struct snapshot *snapshot, struct model_copy
         values = snapshot_find(snapshot, "values");
     if (!values || out->declaration->total != snapshot->total)
         return error_set(err, STATUS_FAILED, "its values do not fit the model that it declares");
-    size_t size = (size_t)snapshot->total * sizeof(float);
-    if (!(out->values = malloc(size)))
+    out->count = declaration_size(out->declaration);
+    if (!(out->values = malloc((size_t)out->count * sizeof(float))))
         return error_no_memory(err);
-    memcpy(out->values, values, size);
+    memcpy(out->values, values, (size_t)snapshot->total * sizeof(float));
     out->step = snapshot->id.step;
-    return STATUS_OK;
+    struct frozen_values frozen = frozen_values_of(out->declaration, out->values + snapshot->total);
+    return frozen.count > 0 ? frozen_file_read(dir, &frozen, err) : STATUS_OK;
 }
 
 static enum status read_model(const char *dir, struct checkpoint_id id, struct model_copy *out,
@@ -39,7 +41,7 @@ static enum status read_model(const char *dir, struct checkpoint_id id, struct m
     enum status status = checkpoint_read(dir, id, 0, 1, &snapshot, err);
     if (status != STATUS_OK)
         return status;
-    status = copy_model(snapshot, out, err);
+    status = copy_model(dir, snapshot, out, err);
     snapshot_free(snapshot);
     if (status != STATUS_OK)
         model_copy_fini(out);

@@ -4,6 +4,7 @@
 
 #include "common/store/atomic_file.h"
 #include "common/store/checkpoint.h"
+#include "common/store/frozen_file.h"
 #include "common/store/model_file.h"
 #include "common/store/state_dir.h"
 #include "daemon/core/alloc.h"
@@ -49,6 +50,10 @@ static enum status perform(const struct resources *resources, struct disk_job *j
         return checkpoint_write(dir, job->snapshot, &job->error);
     case DISK_PRUNE:
         return checkpoint_prune(dir, shard, shards, job->ids, job->id_count, &job->error);
+    case DISK_READ_FROZEN:
+        return frozen_file_read(dir, &job->frozen, &job->error);
+    case DISK_WRITE_FROZEN:
+        return frozen_file_write(dir, &job->frozen, &job->error);
     case DISK_OUTPUT:
         return write_output(resources->config, job);
     case DISK_HISTORY:

@@ -78,6 +78,21 @@ def test_bf16_from_run_to_run(make_job, compressed, transport, shards, workers):
     assert outcome(job) == outcome(compressed)
 
 
+@pytest.mark.parametrize("compression", [{}, BF16], ids=["float32", "bf16"])
+def test_clipping_and_groups_on_one_shard_and_on_three(make_job, compression):
+    changes = {**compression, "optimizer.clip_norm": 0.5, "train.drop_last": True,
+               "optimizer.groups": [{"match": "*.bias", "learning_rate": 0.01}]}
+    alone = trained(make_job, changes, shards=1, workers=1)
+    spread = trained(make_job, {**changes, "cluster.transport": "tcp"}, shards=3, workers=2)
+    unclipped = trained(make_job, {**changes, "optimizer.clip_norm": None}, workers=1)
+    assert outcome(alone) == outcome(spread)
+    assert alone.result["steps"] == 9 and alone.model() != unclipped.model()
+
+
+def test_a_norm_that_is_never_reached_changes_no_bit(make_job, plain):
+    assert outcome(trained(make_job, {"optimizer.clip_norm": 1e9}, shards=2)) == outcome(plain)
+
+
 def test_bf16_rounds_what_travels_but_not_the_model(plain, compressed):
     assert compressed.result["weights_digest"] != plain.result["weights_digest"]
     assert compressed.result["loss"] == pytest.approx(plain.result["loss"], rel=0.05)

@@ -32,7 +32,14 @@ static void check_tiling(const struct declaration *declaration)
             abort();
         end += variable->count;
     }
-    if (end != declaration->total || end < 1 || end > PARAMETERS_MAX)
+    for (size_t i = declaration->variable_count; i < declaration->name_count; i++) {
+        const struct variable *alias = &declaration->variables[i];
+        if (alias->original >= declaration->variable_count ||
+            alias->first != declaration->variables[alias->original].first ||
+            declaration_find(declaration, alias->name) != alias)
+            abort();
+    }
+    if (end != declaration_size(declaration) || declaration->total < 1 || end > PARAMETERS_MAX)
         abort();
 }
 

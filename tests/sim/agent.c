@@ -63,8 +63,11 @@ static void finish(struct process *process, const struct message *reply)
 static void check_export(const struct process *process, const struct message *model)
 {
     const struct scenario *scenario = &world.scenario;
-    size_t size = (size_t)model->size;
+    size_t size = (size_t)scenario->total * sizeof(float);
     bool is_best = process->agent.request.view == VIEW_BEST;
+    if (model->size != (scenario->total + scenario->frozen) * (int64_t)sizeof(float))
+        violation("an exported model has %" PRId64 " bytes", model->size);
+    check_frozen("an exported model", model->payload);
     if (process->saw_outcome && memcmp(model->payload, world.output, size) != 0)
         violation("a finished job served other weights than its output's");
     /* Where timing decides the result, shards need not be at one step while workers are missing. */

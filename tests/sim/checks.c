@@ -19,6 +19,14 @@ void check_values(const char *what, const float *values, int64_t first, int64_t 
             violation("%s has had %g updates in %" PRId64 " steps", what, values[i], step);
 }
 
+void check_frozen(const char *what, const float *values)
+{
+    const struct scenario *scenario = &world.scenario;
+    if (memcmp(values + scenario->total, scenario->versions[0] + scenario->total,
+               (size_t)scenario->frozen * sizeof *values) != 0)
+        violation("%s has other frozen values than were declared", what);
+}
+
 static int64_t kept_step(int64_t step, bool validated)
 {
     int64_t best = world.scenario.best_step[validated ? step : MAX_OF(step - 1, 0)];
@@ -35,7 +43,8 @@ void check_best(const char *what, const float *values, int64_t first, int64_t co
 bool output_has_digest(const char *digest)
 {
     char actual[DIGEST_TEXT_SIZE];
-    digest_text(world.output, (size_t)world.scenario.total * sizeof(float), actual);
+    digest_text(world.output,
+                (size_t)(world.scenario.total + world.scenario.frozen) * sizeof(float), actual);
     return world.has_output && strcmp(digest, actual) == 0;
 }
 
@@ -43,10 +52,11 @@ bool output_has_digest(const char *digest)
 static void check_agreement(const char *digest, int64_t step, bool finished)
 {
     const struct scenario *scenario = &world.scenario;
-    size_t size = (size_t)scenario->total * sizeof(float);
+    size_t size = (size_t)(scenario->total + scenario->frozen) * sizeof(float);
     float stored[SIM_VALUES_MAX];
     if (!output_has_digest(digest))
         violation("the output is not the one that the result names");
+    check_frozen("the output", world.output);
     if (finished)
         check_values("the output", world.output, 0, scenario->total, kept_step(step, true));
     else if (scenario->config.state.dir || !scenario->config.sync.async)
@@ -63,9 +73,20 @@ static void check_agreement(const char *digest, int64_t step, bool finished)
 /* An unknown auc passes only where there can be none. */
 static void check_auc(const char *what, double auc, enum data_set set, int64_t step)
 {
-    double expected = scenario_measure(&world.scenario, set, step).auc;
+    double expected = alone_measure(&world.scenario, set, step).auc;
     if (world.scenario.exact && !(fabs(auc - expected) < 1e-8) && !(isnan(auc) && isnan(expected)))
         violation("%s has the auc %g for step %" PRId64 ", not %g", what, auc, step, expected);
+}
+
+static void check_norm(const struct history_row *row)
+{
+    int64_t first = (row->epoch - 1) * world.scenario.plan.epoch_steps;
+    double mean = 0;
+    for (int64_t step = first; step < row->step; step++)
+        mean += world.scenario.norms[step] / (double)(row->step - first);
+    if (!(fabs(row->gradient_norm - mean) < 1e-9))
+        violation("the history has the norm %g for epoch %" PRId64 ", not %g", row->gradient_norm,
+                  row->epoch, mean);
 }
 
 void check_history(const struct history *history, bool is_final)
@@ -86,6 +107,8 @@ void check_history(const struct history *history, bool is_final)
         if (plan->rows[SET_VALIDATION].total > 0 &&
             !(may_be_unfinished && isnan(row->validation.loss)))
             check_auc("the history", row->validation.auc, SET_VALIDATION, row->step);
+        if (world.scenario.config.optimizer.clip_norm > 0)
+            check_norm(row);
         world.history_step = row->step;
     }
     world.coverage.last_histories += is_last && !is_final;

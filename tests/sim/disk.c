@@ -58,6 +58,8 @@ static void write_checkpoint(int shard, const struct snapshot *snapshot)
                  snapshot->id.step);
     check_best("a checkpoint's best", result_in(snapshot), range.first, range.count,
                snapshot->id.step);
+    if (world.disks[0].frozen_count != world.scenario.frozen)
+        violation("a checkpoint is written before the frozen values");
     const struct stored *newest = world.disks[shard].checkpoints;
     world.coverage.saved_again += shard == 0 && newest &&
                                   newest->snapshot->id.step == snapshot->id.step &&
@@ -126,8 +128,19 @@ void disk_perform(int shard, struct disk_job *job)
     case DISK_PRUNE:
         prune(disk, job->ids, job->id_count);
         break;
+    case DISK_READ_FROZEN:
+        if (disk->frozen_count != job->frozen.count)
+            violation("the frozen values were not stored");
+        memcpy(job->frozen.data, disk->frozen_data, (size_t)job->frozen.count * sizeof(float));
+        world.coverage.frozen_reads++;
+        break;
+    case DISK_WRITE_FROZEN:
+        disk->frozen_count = job->frozen.count;
+        memcpy(disk->frozen_data, job->frozen.data, (size_t)job->frozen.count * sizeof(float));
+        break;
     case DISK_OUTPUT:
-        memcpy(world.output, job->values, (size_t)world.scenario.total * sizeof(float));
+        memcpy(world.output, job->values,
+               (size_t)declaration_size(job->declaration) * sizeof(float));
         world.has_output = true;
         break;
     case DISK_HISTORY:
@@ -189,6 +202,8 @@ int64_t disk_export(float *values)
         memcpy(values + range.first, result_in(find(shard, newest->snapshot->id)->snapshot),
                (size_t)range.count * sizeof *values);
     }
+    memcpy(values + world.scenario.total, world.disks[0].frozen_data,
+           (size_t)world.disks[0].frozen_count * sizeof *values);
     return newest ? newest->snapshot->id.step : -1;
 }
 

@@ -75,6 +75,10 @@ static void kill_process(struct process *process, bool silently)
     bool stays_dead = may_stay_dead(process) && one_in(3);
     world.coverage.ending_crashes +=
         kind == PROCESS_SHARD && lead_job() && lead_job()->state >= JOB_SAVING;
+    world.coverage.lost_in_measuring += lead_job() && shards_owe(&lead_job()->shards, OWES_SQUARES);
+    world.coverage.frozen_sources_lost += kind == PROCESS_WORKER && lead_job() &&
+                                          lead_job()->frozen.stage == FROZEN_FETCHING &&
+                                          lead_job()->frozen.source == task;
     world.has_deserter = world.has_deserter || stays_dead;
     trace(process, silently ? "loses power" : "is killed");
     process_end(process, silently);

@@ -37,6 +37,12 @@ static const struct {
     {"outputs written again", offsetof(struct coverage, rewrites), 1},
     {"early stops by the auc", offsetof(struct coverage, auc_stops), 10},
     {"histories completed without an output", offsetof(struct coverage, last_histories), 10},
+    {"steps clipped", offsetof(struct coverage, clipped), 500},
+    {"steps within the clipping norm", offsetof(struct coverage, unclipped), 500},
+    {"kills with a gradient partly measured", offsetof(struct coverage, lost_in_measuring), 3},
+    {"jobs whose rate a plateau cut", offsetof(struct coverage, rate_cuts), 20},
+    {"frozen values read from disk", offsetof(struct coverage, frozen_reads), 20},
+    {"workers lost while sending frozen values", offsetof(struct coverage, frozen_sources_lost), 3},
     {"jobs that had to fail", offsetof(struct coverage, doomed), 10},
 };
 

@@ -1,9 +1,8 @@
-/* Draws a job, and works out in one plain loop the values that it must reach. */
+/* Draws a job, and defines the gradients and losses of its model. */
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
 
-#include "common/job/bf16.h"
 #include "tests/sim/sim.h"
 
 static float noise(int64_t a, int64_t b)
@@ -47,6 +46,22 @@ struct declaration *scenario_declare(const struct scenario *scenario)
     return must(declaration);
 }
 
+static struct optimizer_config draw_optimizer(void)
+{
+    struct optimizer_config optimizer = {.kind = (enum optimizer_kind)draw(5),
+                                         .learning_rate = 0.01,
+                                         .momentum = 0.5,
+                                         .beta1 = 0.9,
+                                         .beta2 = 0.999,
+                                         .alpha = 0.99,
+                                         .epsilon = 1e-8,
+                                         .warmup_steps = (int64_t)draw(3),
+                                         .plateau.factor = 0.5};
+    optimizer.clip_norm = one_in(3) ? 1 + (double)draw(6) : 0;
+    optimizer.initial_accumulator = optimizer.kind == OPTIMIZER_ADAGRAD && one_in(2) ? 0.1 : 0;
+    return optimizer;
+}
+
 static void draw_config(struct scenario *scenario)
 {
     struct config *config = &scenario->config;
@@ -73,14 +88,8 @@ static void draw_config(struct scenario *scenario)
     scenario->exact = !config->sync.async && config->sync.backup_workers == 0;
     config->optimizer = (struct optimizer_config){.kind = OPTIMIZER_SGD, .learning_rate = 1};
     if (scenario->exact)
-        config->optimizer = (struct optimizer_config){.kind = (enum optimizer_kind)draw(5),
-                                                      .learning_rate = 0.01,
-                                                      .momentum = 0.5,
-                                                      .beta1 = 0.9,
-                                                      .beta2 = 0.999,
-                                                      .alpha = 0.99,
-                                                      .epsilon = 1e-8,
-                                                      .warmup_steps = (int64_t)draw(3)};
+        config->optimizer = draw_optimizer();
+    config->train.drop_last = scenario->exact && one_in(4);
     config->train.enabled = true;
     config->train.batch_size = 1 + (int64_t)draw(8);
     config->train.steps = 1 + (int64_t)draw(SIM_STEPS_MAX);
@@ -89,6 +98,45 @@ static void draw_config(struct scenario *scenario)
     config->state.every_steps = (int64_t)draw(6);
     config->state.every_us = one_in(2) ? NEVER : 30 * MILLISECOND;
     config->state.keep = 2 + (int)draw(2);
+}
+
+static char *variable_names[SIM_VARIABLES_MAX] = {"a", "b", "c", "d", "e"};
+
+/* The last of them may be untrained, and a frozen one may follow. */
+static json_t *draw_variables(struct scenario *scenario)
+{
+    json_t *list = must(json_array());
+    scenario->total = 1 + (int64_t)draw(SIM_VALUES_MAX);
+    for (int64_t i = 0, left = scenario->total; left > 0; i++) {
+        int64_t count = i + 1 < SIM_VARIABLES_MAX ? 1 + (int64_t)draw((uint64_t)left) : left;
+        count = one_in(3) ? left : count;
+        bool is_trained = (left -= count) > 0 || one_in(2);
+        scenario->group_of[i] = SIM_GROUPS_MAX;
+        json_array_append_new(list, json_pack("{ss s[I] sb}", "name", variable_names[i], "shape",
+                                              (json_int_t)count, "trained", is_trained));
+    }
+    if (one_in(3))
+        scenario->frozen = (int64_t)draw((uint64_t)(SIM_VALUES_MAX - scenario->total) + 1);
+    if (scenario->frozen > 0)
+        json_array_append_new(list, json_pack("{ss s[I] sb}", "name", "frozen", "shape",
+                                              (json_int_t)scenario->frozen, "frozen", true));
+    return list;
+}
+
+/* Each names a run of the variables, and the two may overlap. */
+static void draw_groups(struct scenario *scenario)
+{
+    struct optimizer_config *optimizer = &scenario->config.optimizer;
+    size_t variables = scenario->declaration->variable_count - (scenario->frozen > 0);
+    optimizer->groups = scenario->groups;
+    optimizer->group_count = draw(SIM_GROUPS_MAX + 1);
+    for (size_t group = optimizer->group_count; group-- > 0;) {
+        size_t first = draw(variables), count = 1 + draw(variables - first);
+        scenario->groups[group] = (struct optimizer_group){
+            {variable_names + first, count}, 0.02 * (double)(group + 1), 0.1 * (double)group};
+        for (size_t i = first; i < first + count; i++)
+            scenario->group_of[i] = group;
+    }
 }
 
 static void draw_declaration(struct scenario *scenario)
@@ -108,118 +156,17 @@ static void draw_declaration(struct scenario *scenario)
     if (config->train.patience)
         config->train.stop_metric =
             (enum stop_metric)draw(scenario->ranks && validation_rows > 1 ? 3 : 2);
-    scenario->total = 1 + (int64_t)draw(SIM_VALUES_MAX);
-    json_t *json =
-        must(json_pack("{s[{ss s[I]}] s{so si si} ss}", "variables", "name", "w", "shape",
-                       (json_int_t)scenario->total, "rows", "train", train, "validation",
-                       validation_rows, "test", one_in(2) ? 7 : 0, "metric", "accuracy"));
+    if (scenario->exact && validation_rows && one_in(3))
+        config->optimizer.schedule = SCHEDULE_PLATEAU;
+    json_t *variables = draw_variables(scenario);
+    json_t *json = must(json_pack("{so s{so si si} ss}", "variables", variables, "rows", "train",
+                                  train, "validation", validation_rows, "test", one_in(2) ? 7 : 0,
+                                  "metric", "accuracy"));
     struct error err;
     if (declaration_new(json, &scenario->declaration, &err) != STATUS_OK)
         violation("%s", err.text);
     json_decref(json);
     plan_init(&scenario->plan, config, scenario->declaration);
-}
-
-static void take_step(struct scenario *scenario, int64_t step, float state[2][SIM_VALUES_MAX])
-{
-    const struct config *config = &scenario->config;
-    size_t total = (size_t)scenario->total, used = 0;
-    float seen[SIM_VALUES_MAX], gradients[5][SIM_VALUES_MAX], weights[5];
-    uint16_t halves[6][SIM_VALUES_MAX];
-    const void *pieces[5];
-    struct slice slices[5];
-    for (size_t i = 0; i < total; i++)
-        seen[i] = config->cluster.bf16 ? bf16_widen(bf16_round(scenario->versions[step][i]))
-                                       : scenario->versions[step][i];
-    plan_slices(&scenario->plan, SET_TRAIN, step, slices);
-    double rows = 0;
-    for (int slot = 0; slot < config->sync.slots; slot++)
-        rows += (double)slices[slot].rows;
-    for (int slot = 0; slot < config->sync.slots; slot++) {
-        if (slices[slot].rows == 0)
-            continue;
-        scenario_gradient(&(struct work){.step = step,
-                                         .slot = slot,
-                                         .first = slices[slot].first,
-                                         .rows = slices[slot].rows,
-                                         .values = seen,
-                                         .gradient = gradients[slot]},
-                          0, scenario->total);
-        bf16_encode(halves[slot], gradients[slot], total);
-        pieces[used] = config->cluster.bf16 ? (void *)halves[slot] : (void *)gradients[slot];
-        weights[used++] = (float)((double)slices[slot].rows / rows);
-    }
-    double rate =
-        schedule_rate(&config->optimizer, step, scenario->plan.epoch_steps, scenario->plan.steps);
-    struct optimizer_step scalars = optimizer_prepare(&config->optimizer, rate, step + 1);
-    struct optimizer_span span = {.count = total,
-                                  .values = scenario->versions[step],
-                                  .next_values = scenario->versions[step + 1],
-                                  .next_bf16 = config->cluster.bf16 ? halves[5] : NULL,
-                                  .state = {state[0], state[1]},
-                                  .gradients = pieces,
-                                  .weights = weights,
-                                  .gradient_count = used};
-    optimizer_apply(&scalars, &span);
-}
-
-static double validation_loss(const struct scenario *scenario, int64_t step)
-{
-    struct slice slices[5];
-    double sum = 0;
-    plan_slices(&scenario->plan, SET_VALIDATION, step, slices);
-    for (int slot = 0; slot < scenario->config.sync.slots; slot++)
-        sum += (double)slices[slot].rows *
-               scenario_loss(
-                   &(struct work){.first = slices[slot].first, .values = scenario->versions[step]});
-    return sum;
-}
-
-struct measures scenario_measure(const struct scenario *scenario, enum data_set set, int64_t step)
-{
-    const float *values = scenario->versions[step];
-    int64_t rows = scenario->plan.rows[set].total, right = 0, pairs = 0, half_wins = 0;
-    float odds[SIM_EVALUATED_ROWS_MAX];
-    for (int64_t row = 0; row < rows; row++) {
-        odds[row] = scenario_log_odds(values, row);
-        right += (odds[row] > 0) == row % 2;
-    }
-    for (int64_t positive = 1; positive < rows; positive += 2)
-        for (int64_t negative = 0; negative < rows; negative += 2, pairs++)
-            half_wins += (odds[positive] > odds[negative]) + (odds[positive] >= odds[negative]);
-    return (struct measures){
-        .metric = (double)right / (double)rows,
-        .auc = scenario->ranks && pairs ? (double)half_wins / (double)(2 * pairs) : NAN};
-}
-
-/* What early stopping wants as low as possible. */
-static double validation_cost(const struct scenario *scenario, int64_t step)
-{
-    enum stop_metric by = scenario->config.train.stop_metric;
-    struct measures measures = scenario_measure(scenario, SET_VALIDATION, step);
-    return by == STOP_ON_LOSS  ? validation_loss(scenario, step)
-           : by == STOP_ON_AUC ? -measures.auc
-                               : -measures.metric;
-}
-
-static void train_alone(struct scenario *scenario)
-{
-    float state[2][SIM_VALUES_MAX] = {{0}};
-    int64_t patience = scenario->config.train.patience, epoch_steps = scenario->plan.epoch_steps,
-            best_step = 0, step = 0;
-    double lowest = INFINITY;
-    while (step < scenario->plan.steps) {
-        take_step(scenario, step++, state);
-        scenario->best_step[step] = best_step;
-        if (!patience || step % epoch_steps != 0)
-            continue;
-        double cost = validation_cost(scenario, step);
-        scenario->best_step[step] = best_step = cost < lowest ? step : best_step;
-        lowest = MIN_OF(cost, lowest);
-        if (step - best_step >= patience * epoch_steps)
-            break;
-    }
-    scenario->last_step = step;
 }
 
 void scenario_draw(struct scenario *scenario)
@@ -228,9 +175,13 @@ void scenario_draw(struct scenario *scenario)
     draw_declaration(scenario);
     for (int64_t i = 0; i < scenario->total; i++)
         scenario->versions[0][i] = !scenario->exact && i % COUNTER_STRIDE == 0 ? 0 : noise(-1, i);
+    for (int64_t i = scenario->total; i < scenario->total + scenario->frozen; i++)
+        scenario->versions[0][i] = i % 7 ? noise(-1, i) : -INFINITY;
     scenario->last_step = scenario->plan.steps;
-    if (scenario->exact)
-        train_alone(scenario);
+    if (scenario->exact) {
+        draw_groups(scenario);
+        alone_train(scenario);
+    }
     if (world.verbose) {
         json_t *settings = config_settings(&scenario->config);
         json_dumpf(settings, stdout, 0);

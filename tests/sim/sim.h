@@ -1,8 +1,9 @@
 /* A deterministic simulator. It hosts the product's own server and client cores, and its codec, on
  * a virtual clock, network and disk, and draws every delay and fault from one seed.
  *
- *   scenario.c  the job and its fault-free result      network.c  connections
- *   shard.c     hosts a server core                    disk.c     checkpoints and journal
+ *   scenario.c  draws the job                          alone.c    its fault-free result
+ *   network.c   connections                            disk.c     checkpoints and journal
+ *   shard.c     hosts a server core
  *   worker.c    hosts a client core and computes       agent.c    control requests
  *   faults.c    harms processes and restarts them      checks.c   the guarantees
  *   world.c     the event loop                         main.c     runs many seeds */
@@ -18,6 +19,8 @@
 #define SIM_SHARDS_MAX 3
 #define SIM_WORKERS_MAX 4
 #define SIM_VALUES_MAX 160
+#define SIM_VARIABLES_MAX 5 /* Beside a frozen one. */
+#define SIM_GROUPS_MAX 2
 #define SIM_STEPS_MAX 24
 #define SIM_EVALUATED_ROWS_MAX 9
 #define SIM_PROCESSES_MAX 22
@@ -31,12 +34,15 @@ struct scenario {
     struct config config;
     struct shared_config counter;
     double counter_start;
-    int64_t total;
+    struct optimizer_group groups[SIM_GROUPS_MAX];
+    size_t group_of[SIM_VARIABLES_MAX]; /* SIM_GROUPS_MAX for none. */
+    int64_t total, frozen;              /* Only versions[0] has the frozen values. */
     struct declaration *declaration;
     struct plan plan;
     bool ranks; /* Workers send rankings. */
     bool exact; /* Same job, same bits. */
     float versions[SIM_STEPS_MAX + 1][SIM_VALUES_MAX];
+    double norms[SIM_STEPS_MAX];
     /* Early stopping's choice among the epochs up to each step, or 0 while it has none. */
     int64_t best_step[SIM_STEPS_MAX + 1];
     int64_t last_step;
@@ -107,13 +113,16 @@ struct stored {
 struct disk {
     struct stored *checkpoints;
     json_t *journal;
+    int64_t frozen_count; /* 0 until they are written. */
+    float frozen_data[SIM_VALUES_MAX];
 };
 
 /* How often the hard cases really happened. */
 struct coverage {
     int64_t events, orphans, overdue, rollbacks, shards_apart, partial_chunks, fenced, fallbacks,
         resends, ending_faults, ending_crashes, saved_again, stops, stops_in_validation,
-        stops_rolled_back, best_exports, rewrites, auc_stops, last_histories, doomed;
+        stops_rolled_back, best_exports, rewrites, auc_stops, last_histories, doomed, clipped,
+        unclipped, rate_cuts, lost_in_measuring, frozen_reads, frozen_sources_lost;
 };
 
 struct world {
@@ -170,8 +179,11 @@ void scenario_gradient(const struct work *work, int64_t from, int64_t to);
 double scenario_loss(const struct work *work);
 /* The model has two classes, and odd rows are of the second. */
 float scenario_log_odds(const float *values, int64_t row);
+
+/* alone.c */
+void alone_train(struct scenario *scenario);
 /* Of the values that `step` steps leave, on all the rows at once. */
-struct measures scenario_measure(const struct scenario *scenario, enum data_set set, int64_t step);
+struct measures alone_measure(const struct scenario *scenario, enum data_set set, int64_t step);
 
 /* network.c */
 extern const struct region_allocator sim_shareable, sim_unshared;
@@ -221,6 +233,8 @@ void faults_restart_later(enum process_kind kind, int task);
 /* checks.c */
 void check_values(const char *what, const float *values, int64_t first, int64_t count,
                   int64_t step);
+/* Of a whole model. */
+void check_frozen(const char *what, const float *values);
 /* Whether these are what a job that ends at `step` may give, validated there or not. */
 void check_best(const char *what, const float *values, int64_t first, int64_t count, int64_t step);
 bool output_has_digest(const char *digest);

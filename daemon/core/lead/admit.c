@@ -28,7 +28,8 @@ static void accept(struct job *job, struct peer *peer, int64_t settled)
                                       .generation = job->recovery.generation,
                                       .since = settled,
                                       .durable = is_durable(job->node),
-                                      .rankings = true});
+                                      .rankings = true,
+                                      .extended = true});
     if (peer->role == ROLE_WORKER)
         members_join(&job->members, peer);
     if (peer->role != ROLE_SHARD)

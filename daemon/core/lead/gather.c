@@ -4,9 +4,10 @@
 #include <inttypes.h>
 #include <string.h>
 
-void gather_init(struct gather *gather, struct shards *shards, const struct model *model)
+void gather_init(struct gather *gather, struct shards *shards, const struct model *model,
+                 const struct frozen *frozen)
 {
-    *gather = (struct gather){shards, model, .missing = ALLOC(int64_t, shards->count)};
+    *gather = (struct gather){shards, model, frozen, .missing = ALLOC(int64_t, shards->count)};
 }
 
 void gather_fini(struct gather *gather)
@@ -17,7 +18,7 @@ void gather_fini(struct gather *gather)
 
 static size_t size_bytes(const struct gather *gather)
 {
-    return (size_t)gather->model->declaration->total * sizeof(float);
+    return (size_t)declaration_size(gather->model->declaration) * sizeof(float);
 }
 
 enum status gather_want(struct gather *gather, enum view view, struct error *err)
@@ -38,8 +39,12 @@ enum status gather_want(struct gather *gather, enum view view, struct error *err
 void gather_pull(struct gather *gather, int64_t step)
 {
     struct shards *shards = gather->shards;
-    if (gather->stage != GATHER_WANTED || gather->step == step)
+    const struct frozen *frozen = gather->frozen;
+    if (gather->stage != GATHER_WANTED || gather->step == step || frozen->stage != FROZEN_SAFE)
         return;
+    if (frozen->region)
+        memcpy((float *)gather->region->base + gather->model->declaration->total,
+               frozen->values.data, (size_t)frozen->values.count * sizeof(float));
     gather->stage = GATHER_PULLING;
     gather->is_mixed = false;
     gather->id = node_new_id(shards->node);

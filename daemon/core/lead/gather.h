@@ -1,15 +1,16 @@
 /* The whole model, collected on the lead for train.output and for clients. The lead pulls it from
- * the shards as a worker would. There is one copy at a time. */
+ * the shards as a worker would, and adds the frozen variables. There is one copy at a time. */
 #ifndef PSD_CORE_GATHER_H
 #define PSD_CORE_GATHER_H
 
 #include "common/job/digest.h"
-#include "daemon/core/documents.h"
+#include "daemon/core/lead/frozen.h"
 #include "daemon/core/lead/shards.h"
 
 struct gather {
     struct shards *shards;
     const struct model *model;
+    const struct frozen *frozen;
     int64_t *missing; /* Elements, by shard. */
     enum { GATHER_NONE, GATHER_WANTED, GATHER_PULLING, GATHER_WHOLE } stage;
     struct region *region;
@@ -20,7 +21,8 @@ struct gather {
     char digest[DIGEST_TEXT_SIZE]; /* Empty until it is asked for. */
 };
 
-void gather_init(struct gather *gather, struct shards *shards, const struct model *model);
+void gather_init(struct gather *gather, struct shards *shards, const struct model *model,
+                 const struct frozen *frozen);
 void gather_fini(struct gather *gather);
 
 /* Finds the memory, unless it is in use. */

@@ -58,7 +58,8 @@ void job_init(struct job *job, struct node *node)
     course_init(&job->course, &job->slots, &job->members);
     dealer_init(&job->dealer, &job->slots, &job->members, &job->shards, &job->course.progress);
     checkpoints_init(&job->checkpoints, &job->shards, &job->course.progress);
-    gather_init(&job->gather, &job->shards, &job->model);
+    frozen_init(&job->frozen, &job->members);
+    gather_init(&job->gather, &job->shards, &job->model, &job->frozen);
     recovery_init(&job->recovery, &job->model, &job->course, &job->checkpoints);
 }
 
@@ -66,6 +67,7 @@ void job_fini(struct job *job)
 {
     recovery_fini(&job->recovery);
     gather_fini(&job->gather);
+    frozen_fini(&job->frozen);
     dealer_fini(&job->dealer);
     progress_fini(&job->course.progress);
     slots_fini(&job->slots);
@@ -226,17 +228,18 @@ static bool recover(struct job *job)
 {
     struct error err;
     enum recovery_phase was = job->recovery.phase;
-    if (recovery_advance(&job->recovery, &err) != STATUS_OK) {
-        if (job_is_over(job))
-            say(job->node, LEVEL_WARNING, "%s", err.text);
-        else if (err.status == STATUS_FAILED)
-            fail(job, &err); /* Workers that have yet to start should hear of lost state. */
-        else
-            job_abandon(job, &err);
-    } else if (was != RECOVERY_DONE && job->recovery.phase == RECOVERY_DONE) {
+    enum status status = recovery_advance(&job->recovery, &err);
+    if (was != RECOVERY_DONE && job->recovery.phase == RECOVERY_DONE) {
         slots_restart(&job->slots, job->recovery.step);
         members_restart(&job->members, job->recovery.step);
+        status = frozen_begin(&job->frozen, job->recovery.step != STEP_INIT, &err);
     }
+    if (status != STATUS_OK && job_is_over(job))
+        say(job->node, LEVEL_WARNING, "%s", err.text);
+    else if (status == STATUS_FAILED) /* Lost state; workers yet to start should hear of it. */
+        fail(job, &err);
+    else if (status != STATUS_OK)
+        job_abandon(job, &err);
     return job->recovery.phase != was;
 }
 
@@ -309,6 +312,8 @@ static bool advance_training(struct job *job)
     struct slots *slots = &job->slots;
     if (job->stop_wanted && has_steps_left(job))
         return job_has_values(job) ? enter(job, JOB_DRAINING) : stop_at_once(job);
+    if (job->frozen.stage != FROZEN_SAFE)
+        return false;
     if (job_has_values(job) && slots_are_at_rest(slots) && !is_terminating(job->node)) {
         if (course_needs_validation(&job->course, slots->step)) {
             slots_open_evaluation(slots, WORK_VALIDATION, VIEW_EXACT);
@@ -532,6 +537,9 @@ bool job_advance(struct job *job)
         return fail(job, &job->members.abort);
     if (job->state < JOB_WRITING && checkpoints_advance(&job->checkpoints, &err) != STATUS_OK)
         return fail(job, &err);
+    if (job->state > JOB_RECOVERING && job->state < JOB_WRITING &&
+        frozen_advance(&job->frozen, &err) != STATUS_OK)
+        return fail(job, &err);
     return advance[job->state] && advance[job->state](job);
 }
 
@@ -619,6 +627,8 @@ enum status job_check_model(const struct job *job, struct error *err)
         return error_set(err, STATUS_FAILED, "psd holds no model: %s",
                          outcome_is_final(&job->outcome) ? "the job's checkpoints are gone"
                                                          : "training has not begun");
+    if (job_is_over(job) && job->frozen.stage == FROZEN_FETCHING)
+        return error_set(err, STATUS_FAILED, "psd holds no model: its frozen variables are gone");
     return STATUS_OK;
 }
 

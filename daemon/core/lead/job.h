@@ -41,6 +41,7 @@ struct job {
     struct course course;
     struct dealer dealer;
     struct checkpoints checkpoints;
+    struct frozen frozen;
     struct gather gather;
     struct recovery recovery;
 };

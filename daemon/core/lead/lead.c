@@ -71,6 +71,8 @@ enum status lead_deliver(struct lead *lead, struct peer *peer, const struct mess
         return job_hear_shard(&lead->job, peer->task, message, err);
     else if (type == MSG_PUSH || type == MSG_SCORE || type == MSG_SKIP)
         return dealer_hear(&lead->job.dealer, peer->task, message, err);
+    else if (type == MSG_VALUES)
+        return frozen_hear(&lead->job.frozen, peer->task, message, err);
     else
         return admit_hear_worker(&lead->admission, peer, message, err);
     return STATUS_OK;
@@ -89,6 +91,7 @@ void lead_forget(struct lead *lead, struct peer *peer, const char *why)
     requests_forget(&lead->requests, peer);
     if (peer->standing == PEER_WORKER) {
         dealer_set_present(&job->dealer, peer->task, false);
+        frozen_forget(&job->frozen, peer->task);
         members_leave(&job->members, peer->task, !why);
         if (why && job->state < JOB_WRITING)
             members_lose(&job->members, peer->task, why, job_step(job));

@@ -113,7 +113,7 @@ static json_t *list_variables(const struct requests *requests)
     json_t *variables = must(json_copy(requests->variables->values)), *model = must(json_object());
     json_object_set_new(variables, "global_step", built_in(requests->job, "global_step"));
     json_object_set_new(variables, "epoch", built_in(requests->job, "epoch"));
-    for (size_t i = 0; declaration && i < declaration->variable_count; i++) {
+    for (size_t i = 0; declaration && i < declaration->name_count; i++) {
         const struct variable *variable = &declaration->variables[i];
         json_t *shape = json_array();
         for (int axis = 0; axis < variable->rank; axis++)
@@ -177,6 +177,7 @@ enum status requests_take(struct requests *requests, struct peer *peer,
         (struct request){.op = (enum request_op)message->op,
                          .view = message->view == VIEW_BEST ? VIEW_BEST : VIEW_EXACT,
                          .step = MAX_OF(requests->job->slots.step, 0),
+                         .total = message->count,
                          .reply = {.type = MSG_REPLY, .id = message->id}};
     if (serve(requests, peer, message, err) != STATUS_OK)
         answer_error(requests, peer->request, err);
@@ -238,7 +239,8 @@ static enum status advance_model(struct requests *requests, struct peer *peer, s
         return status;
     request->stage = REQUEST_STREAMING;
     request->values = gather_borrow(&job->gather);
-    request->total = job->model.declaration->total;
+    if (request->total != job->model.declaration->total) /* It may do without the frozen part. */
+        request->total = declaration_size(job->model.declaration);
     request->fed_us = job->node->now_us;
     request->reply.step = job->gather.step;
     request->reply.since = requests->variables->settled;

@@ -52,6 +52,8 @@ static bool worker_is_awaited(const struct admission *admission, int task, bool 
     const struct round *round = slots_oldest(&job->slots);
     if (awaits_dones(job))
         return !job->node->done[task] && !job->node->config->never_shut_down;
+    if (job->state > JOB_RECOVERING && job->state < JOB_WRITING && job->frozen.stage != FROZEN_SAFE)
+        return frozen_awaits(&job->frozen, task);
     if ((job->node->done[task] && !member->peer) || job->state == JOB_SAVING ||
         job->state >= JOB_GATHERING)
         return false;

@@ -171,6 +171,7 @@ static enum status copy(struct shard *shard, const struct message *order, struct
                                   .shard = shard->node->options.task,
                                   .shards = shard->node->config->cluster.shards,
                                   .total = shard->model.declaration->total,
+                                  .is_extended = declaration_is_extended(shard->model.declaration),
                                   .record = make_record(shard, order)};
     if (!values_save(&shard->barrier->values, snapshot)) {
         snapshot_free(snapshot);

@@ -70,7 +70,7 @@ static void *add_five(void *unused)
 
 static void *fetch_model(void *unused)
 {
-    client.status = control_model(client.control, VIEW_BEST, &client.model, &client.err);
+    client.status = control_model(client.control, VIEW_BEST, 0, &client.model, &client.err);
     return unused;
 }
 

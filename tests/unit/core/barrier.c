@@ -198,3 +198,41 @@ Test(barrier, pushes_that_fit_no_chunk_slot_or_open_step_are_refused)
     for (size_t i = 0; i < sizeof bad / sizeof *bad; i++)
         cr_expect_eq(barrier_check(barrier, &bad[i], &err), STATUS_INVALID, "push %zu", i);
 }
+
+static void start_clipping(float last_gradient)
+{
+    start_with(
+        0, (struct optimizer_config){.kind = OPTIMIZER_SGD, .learning_rate = 1, .clip_norm = 1});
+    for (int slot = 0; slot < 3; slot++) {
+        push(0, slot, 0, 2);
+        push(0, slot, 1, last_gradient);
+    }
+}
+
+Test(barrier, a_measured_step_changes_nothing_until_it_has_its_scale)
+{
+    start_clipping(2);
+    cr_expect_not(barrier_set_scale(barrier, 0, 0.25));
+    cr_assert_eq(barrier_measure(barrier, &(struct parallel){in_turn, NULL}, &err), STATUS_OK);
+    cr_expect_eq(squares_root(&barrier_current(barrier)->squares), sqrt(4 * TOTAL));
+    push(0, 1, 0, 100);
+    cr_expect(!barrier_has_work(barrier) && values_stand_at(&barrier->values, 0));
+    cr_expect_not(barrier_set_scale(barrier, 1, 0.25));
+    cr_assert(barrier_set_scale(barrier, 0, 0.25) && apply() == STATUS_OK &&
+              barrier_close(barrier));
+    cr_expect_eq(value_at(1, 0), 9.5);
+}
+
+Test(barrier, a_norm_beyond_float32_is_divergence)
+{
+    start_clipping(1e30f);
+    cr_expect_eq(barrier_measure(barrier, &(struct parallel){in_turn, NULL}, &err), STATUS_FAILED);
+    cr_expect(strstr(err.text, "the gradient's norm is not finite"), "%s", err.text);
+}
+
+Test(barrier, measuring_names_the_sender_of_a_gradient_that_is_not_finite)
+{
+    start_clipping(NAN);
+    cr_expect_eq(barrier_measure(barrier, &(struct parallel){in_turn, NULL}, &err), STATUS_FAILED);
+    cr_expect(strstr(err.text, "worker 10's gradient of \"first\""), "%s", err.text);
+}

@@ -67,6 +67,22 @@ Test(plan, an_epoch_keeps_its_short_batch_and_may_leave_slots_empty)
     cr_expect_arr_eq(slices, ((struct slice[]){{20, 1}, {21, 1}, {22, 0}}), sizeof slices);
 }
 
+Test(plan, drop_last_leaves_only_whole_batches_of_split_data_too)
+{
+    struct declaration declaration = {.rows[SET_TRAIN] = {29, (int64_t[]){20, 9}, 2}};
+    struct config config = {.sync.slots = 2,
+                            .train = {.batch_size = 10, .epochs = 3, .drop_last = true}};
+    struct plan plan;
+    struct slice slices[2];
+    plan_init(&plan, &config, &declaration);
+    cr_expect_eq(plan.steps, 6);
+    plan_slices(&plan, SET_TRAIN, 3, slices);
+    cr_expect_arr_eq(slices, ((struct slice[]){{6, 7}, {4, 3}}), sizeof slices);
+    config.train.batch_size = 30;
+    plan_init(&plan, &config, &declaration);
+    cr_expect_eq(plan.steps, 3, "a batch is never larger than the data");
+}
+
 Test(plan, unequal_parts_fill_every_batch_and_run_out_together)
 {
     int64_t parts[] = {10, 10, 0, 11, 150};

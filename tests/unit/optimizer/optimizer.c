@@ -262,6 +262,49 @@ Test(optimizer, cosine_falls_to_zero_over_the_steps_after_warm_up)
         cr_expect_float_eq(schedule_rate(&config, (int64_t)step, 1, 7), expected[step], 1e-12);
 }
 
+Test(optimizer, linear_falls_to_zero_over_the_steps_after_warm_up)
+{
+    struct optimizer_config config = {
+        .learning_rate = 4, .schedule = SCHEDULE_LINEAR, .warmup_steps = 2};
+    static const double expected[] = {2, 4, 4, 3, 2, 1};
+    for (size_t step = 0; step < COUNT_OF(expected); step++)
+        cr_expect_float_eq(schedule_rate(&config, (int64_t)step, 1, 6), expected[step], 1e-12);
+}
+
+Test(optimizer, one_cycle_ends_at_its_floor_however_short_the_job)
+{
+    struct optimizer_config config = {.learning_rate = 8,
+                                      .schedule = SCHEDULE_ONE_CYCLE,
+                                      .pct_start = 0.25,
+                                      .div_factor = 4,
+                                      .final_div_factor = 2};
+    for (int64_t steps = 1; steps <= 8; steps++) {
+        double first = schedule_rate(&config, 0, 1, steps);
+        cr_expect(first >= 1 && first <= 8);
+        cr_expect_float_eq(schedule_rate(&config, steps - 1, 1, steps), 1, 1e-12);
+    }
+}
+
+Test(optimizer, the_norm_has_the_same_bits_wherever_the_model_is_cut)
+{
+    double exact = 0, first = 0;
+    for (size_t i = 0; i < SIZE; i++) {
+        gradients[0][i] = ldexpf(sample(i, 1), (int)(i / 16 * 7 % 60) - 30);
+        exact += (double)gradients[0][i] * gradients[0][i];
+    }
+    for (size_t cut = 0; cut < SIZE; cut += 16) {
+        struct squares sum = {0};
+        struct optimizer_span span = {.weights = (float[]){1}, .gradient_count = 1};
+        span.count = SIZE - cut, span.gradients = (const void *[]){gradients[0] + cut};
+        optimizer_measure(&span, &sum);
+        span.count = cut, span.gradients = (const void *[]){gradients[0]};
+        optimizer_measure(&span, &sum);
+        first = cut ? first : squares_root(&sum);
+        cr_assert_eq(squares_root(&sum), first);
+    }
+    cr_expect_float_eq(first / sqrt(exact), 1, 1e-7);
+}
+
 Test(optimizer, step_schedule_drops_at_whole_epochs)
 {
     struct optimizer_config config = {

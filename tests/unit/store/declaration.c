@@ -1,6 +1,7 @@
 #include "common/job/declaration.h"
 
 #include "common/base/text.h"
+#include "common/job/groups.h"
 #include "tests/unit/store/support.h"
 
 TestSuite(declaration, .timeout = 60);
@@ -66,6 +67,15 @@ Test(declaration, refuses_what_cannot_be_trained_or_stored)
         {"{'variables': [{'name': 'a', 'shape': [4294967296, 4294967296]}]}", "impossible"},
         {"{'variables': [{'name': 'a', 'shape': [65536, 65537]}]}", "limit of 4294967296"},
         {"{'variables': [{'name': 'a', 'shape': [1, 1, 1, 1, 1, 1, 1, 1, 1]}]}", "up to 8"},
+        {"{'variables': [{'name': 'a', 'shape': [], 'frozen': true}]}", "no parameters"},
+        {"{'variables': [{'name': 'a', 'shape': [], 'frozen': true},"
+         " {'name': 'b', 'shape': [], 'trained': false}]}",
+         "before the frozen"},
+        {"{'aliases': {'a': 'w'}}", "not a list"},
+        {"{'aliases': [{'name': 's', 'of': 'w'}]}", "two variables"},
+        {"{'aliases': [{'name': 'a', 'of': 'x'}]}", "not a variable"},
+        {"{'aliases': [{'name': 'a', 'of': 'a'}]}", "not a variable"},
+        {"{'aliases': [{'name': 'a'}]}", "not a variable"},
         {"{'rows': {'train': [0, 0]}}", "no training rows"},
         {"{'rows': {'train': []}}", "train set"},
         {"{'rows': {'train': 1, 'test': [1099511627776, 1]}}", "test set"},
@@ -77,6 +87,22 @@ Test(declaration, refuses_what_cannot_be_trained_or_stored)
     struct declaration *declaration;
     for (size_t i = 0; i < COUNT_OF(cases); i++)
         expect_error(declare(load(cases[i].changes), &declaration), STATUS_INVALID, cases[i].words);
+}
+
+Test(declaration, a_variable_is_in_the_first_group_that_matches_one_of_its_names)
+{
+    struct declaration *declaration = NULL;
+    ASSERT_OK(declare(load("{'aliases': [{'name': 'tied[0]', 'of': 's'}]}"), &declaration));
+    char *patterns[] = {"tied[0]", "[sw]", "w?"};
+    struct optimizer_group groups[] = {{.match = {patterns, 1}}, {.match = {patterns + 1, 1}}};
+    struct optimizer_config config = {.groups = groups, .group_count = 2};
+    size_t found[3];
+    ASSERT_OK(groups_check(&config, declaration, &err));
+    groups_assign(&config, declaration, found);
+    cr_expect_arr_eq(found, ((size_t[]){1, 2, 0}), sizeof found);
+    groups[1].match.count = 2;
+    expect_error(groups_check(&config, declaration, &err), STATUS_INVALID, "\"w?\"");
+    declaration_free(declaration);
 }
 
 Test(declaration, takes_variables_up_to_the_limit)
@@ -104,6 +130,7 @@ Test(declaration, mismatch_names_the_root_cause)
          "\"w\" is [3, 2], but the job has [2, 3]"},
         {"{'variables': [{'name': 'v', 'shape': [2, 3]}]}", "variable 0 is \"v\""},
         {"{'variables': [{'name': 'w', 'shape': [2, 3]}]}", "number of variables is 1"},
+        {"{'aliases': [{'name': 'a', 'of': 'w'}]}", "number of aliases is 1"},
         {"{'metric': null}", "metric is none"},
         {"{'first_values': 'x'}", "train.seed or model.init"},
         {"{'metadata': null}", "metadata \"k\""},
