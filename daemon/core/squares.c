@@ -10,25 +10,29 @@
 #define FRACTION_BITS (FLT_MANT_DIG - 1)
 #define EXPONENT_BIAS (FLT_MAX_EXP - 1)
 
-VECTORISED static void add_neighbours(float *restrict sums, const float *restrict terms,
-                                      size_t count)
+_Static_assert(LAYOUT_ALIGN == 16, "sum_blocks adds up 16 terms");
+
+static inline float sum_four(const float *terms)
 {
-    for (size_t i = 0; i < count; i++)
-        sums[i] = terms[2 * i] + terms[2 * i + 1];
+    return (terms[0] + terms[1]) + (terms[2] + terms[3]);
+}
+
+VECTORISED static void sum_blocks(float *restrict sums, const float *restrict terms, size_t blocks)
+{
+    for (size_t i = 0; i < blocks; i++, terms += LAYOUT_ALIGN)
+        sums[i] =
+            (sum_four(terms) + sum_four(terms + 4)) + (sum_four(terms + 8) + sum_four(terms + 12));
 }
 
 void squares_add(struct squares *sum, float terms[SQUARES_BATCH_MAX], size_t count)
 {
-    _Alignas(64) float other[SQUARES_BATCH_MAX / 2];
+    float sums[SQUARES_BATCH_MAX / LAYOUT_ALIGN];
     size_t blocks = (count + LAYOUT_ALIGN - 1) / LAYOUT_ALIGN;
     memset(terms + count, 0, (blocks * LAYOUT_ALIGN - count) * sizeof *terms);
-    for (size_t width = LAYOUT_ALIGN; width > 1; width /= 4) {
-        add_neighbours(other, terms, blocks * width / 2);
-        add_neighbours(terms, other, blocks * width / 4);
-    }
+    sum_blocks(sums, terms, blocks);
     for (size_t i = 0; i < blocks; i++) {
         uint32_t bits, leading_one = UINT32_C(1) << FRACTION_BITS;
-        memcpy(&bits, &terms[i], sizeof bits);
+        memcpy(&bits, &sums[i], sizeof bits);
         sum->bins[(bits >> FRACTION_BITS) % SQUARES_BINS] += leading_one | bits % leading_one;
     }
 }

@@ -16,7 +16,7 @@ struct squares {
     uint64_t bins[SQUARES_BINS];
 };
 
-/* Adds up to SQUARES_BATCH_MAX terms, the first of which begins a block. It overwrites the array.
+/* Adds up to SQUARES_BATCH_MAX terms, the first of which begins a block. It pads them with zeros.
  */
 void squares_add(struct squares *sum, float terms[SQUARES_BATCH_MAX], size_t count);
 /* Several threads may merge into one sum at once. */

@@ -25,8 +25,8 @@ JOB = {"optimizer": {"name": "adam", "learning_rate": 0.1, "clip_norm": 20,
 def start(make_module_job):
     """start(job, task) starts the adapter as that worker."""
     tools = make_module_job(serving())
-    tools.spawn("cc", [os.environ.get("CC", "cc"), "-I", ROOT / "common/client",
-                       CLIENTS / "adapter.c", LIBRARY, f"-Wl,-rpath,{BUILD}", "-o", "adapter"]).wait()
+    tools.spawn("cc", [os.environ.get("CC", "cc"), CLIENTS / "adapter.c", LIBRARY, "-o", "adapter",
+                       "-I", ROOT / "common/client", f"-Wl,-rpath,{BUILD}"]).wait()
 
     def start_worker(job, task, frozen=FROZEN, **env):
         return job.spawn(f"adapter-{task}", [tools.folder / "adapter", frozen],
