@@ -6,7 +6,6 @@
 
 #include "common/base/text.h"
 #include "daemon/core/journal_queue.h"
-#include "daemon/core/lead/clipping.h"
 
 #define RESULT_DIGITS 9
 #define FAILURE_REPORT_US SECOND /* The disk may be what has failed. */
@@ -120,6 +119,12 @@ static bool fail(struct job *job, const struct error *why)
 {
     say(job->node, LEVEL_ERROR, "%s", why->text);
     return conclude(job, ENDING_FAILED, why);
+}
+
+void job_fail(struct job *job, const struct error *why)
+{
+    if (job->state < JOB_WRITING)
+        fail(job, why);
 }
 
 static void hurry(struct job *job)
@@ -557,111 +562,4 @@ void job_disk_done(struct job *job, struct disk_job *done)
         course_log_ending(&job->course, job->ending);
         conclude(job, job->ending, NULL);
     }
-}
-
-enum status job_hear_shard(struct job *job, int task, const struct message *message,
-                           struct error *err)
-{
-    struct checkpoint_id id = {message->generation, message->step};
-    bool is_open = job->state < JOB_WRITING;
-    switch (message->type) {
-    case MSG_CLOSED:
-        slots_note_closed(&job->slots, task, message->step);
-        for (const struct round *round; is_open && (round = slots_end_step(&job->slots));) {
-            dealer_count_applied(&job->dealer, round);
-            course_end_step(&job->course, round);
-        }
-        break;
-    case MSG_SQUARES:
-        return is_open ? clipping_hear(&job->slots, &job->shards, task, message, err) : STATUS_OK;
-    case MSG_HOLDS:
-        if (job->shards.seats[task].debts & OWES_LIST)
-            recovery_note_held(&job->recovery, task, id);
-        else
-            checkpoints_note_stored(&job->checkpoints, task, id);
-        break;
-    case MSG_READY:
-        shards_set_debt(&job->shards, task, OWES_LIST, false);
-        break;
-    case MSG_REPORT:
-        if (shards_hear_report(&job->shards, task, message) && task == 0)
-            recovery_note_record(&job->recovery, message);
-        break;
-    case MSG_VALUES:
-    case MSG_GONE:
-        /* Exports must not keep alive a job that waits for its workers. */
-        if (job->state >= JOB_GATHERING ||
-            (members_suffice(&job->members) && !dealer_is_starved(&job->dealer)))
-            node_note_progress(job->node);
-        return gather_hear(&job->gather, task, message, err);
-    case MSG_ERROR:
-        error_record(err,
-                     message->status == STATUS_INVALID || message->status == STATUS_REFUSED
-                         ? (enum status)message->status
-                         : STATUS_FAILED,
-                     "%s", message->text);
-        if (task > 0)
-            error_prefix(err, "psd %d", task);
-        if (is_open)
-            fail(job, err);
-        break;
-    default:
-        return message->type == MSG_ACK || job->state <= JOB_DRAINING
-                   ? dealer_hear(&job->dealer, task, message, err)
-                   : STATUS_OK;
-    }
-    return STATUS_OK;
-}
-
-/* ---- Serving the model ---- */
-
-enum status job_check_model(const struct job *job, struct error *err)
-{
-    if (job->outcome.ending == ENDING_FAILED)
-        return error_set(err, STATUS_FAILED, "the job has failed: %s", job->outcome.error.text);
-    if (!job->node->config->train.enabled)
-        return error_set(err, STATUS_INVALID,
-                         "this job has no model: its cluster file has no `train` section");
-    if (job->gather.stage != GATHER_WHOLE &&
-        (job->recovery.phase == RECOVERY_EMPTY || job->outcome.ending == ENDING_STOPPED))
-        return error_set(err, STATUS_FAILED, "psd holds no model: %s",
-                         outcome_is_final(&job->outcome) ? "the job's checkpoints are gone"
-                                                         : "training has not begun");
-    if (job_is_over(job) && job->frozen.stage == FROZEN_FETCHING)
-        return error_set(err, STATUS_FAILED, "psd holds no model: its frozen variables are gone");
-    return STATUS_OK;
-}
-
-enum status job_fetch_model(struct job *job, enum view view, int64_t step, bool *is_ready,
-                            struct error *err)
-{
-    struct gather *gather = &job->gather;
-    bool has_ended = job->state >= JOB_WRITING; /* Every view is then the output. */
-    view = has_ended || !course_keeps_best(&job->course) ? VIEW_BEST : view;
-    *is_ready = false;
-    if (job_check_model(job, err) != STATUS_OK)
-        return err->status;
-    if (job->state == JOB_GATHERING)
-        return STATUS_OK;
-    if (gather->stage != GATHER_WHOLE)
-        return job_has_values(job) ? gather_want(gather, view, err) : STATUS_OK;
-    const json_t *result = job_is_over(job) ? job->outcome.result
-                           : job->is_repeat ? json_object_get(job->outcome.stored, "result")
-                                            : NULL;
-    if (result &&
-        outcome_check_weights(result, gather_digest(gather), gather->step, err) != STATUS_OK)
-        return err->status;
-    *is_ready =
-        has_ended || (gather->view == view && gather->step >= MIN_OF(step, job->slots.step));
-    return STATUS_OK;
-}
-
-/* The final model is kept for workers that fetch it before they are done. */
-bool job_drop_fetched(struct job *job)
-{
-    bool is_unused =
-        job->state < JOB_GATHERING && job->gather.stage == GATHER_WHOLE && job->gather.readers == 0;
-    if (is_unused)
-        gather_drop(&job->gather);
-    return is_unused;
 }

@@ -53,9 +53,6 @@ enum status job_start(struct job *job, struct error *err);
 /* Returns whether its state has changed, and it should be called again. */
 bool job_advance(struct job *job);
 
-/* Takes any message of a shard but its requests. */
-enum status job_hear_shard(struct job *job, int task, const struct message *message,
-                           struct error *err);
 void job_lose_shard(struct job *job, int task, const char *why);
 /* Tells a follower the outcome, or that there is none yet. */
 void job_brief_follower(struct job *job, int task);
@@ -64,17 +61,11 @@ void job_disk_done(struct job *job, struct disk_job *done);
 /* Before anything is stored, the workers' declaration is the job's. Takes it over. */
 void job_declare(struct job *job, struct declaration *declaration);
 void job_stop(struct job *job);
+/* Once the output is being written, nothing that a shard reports can fail the job. */
+void job_fail(struct job *job, const struct error *why);
 /* A failure after which waiting for absent workers would help nobody. It overrides any other
  * outcome that the workers have yet to hear. */
 void job_abandon(struct job *job, const struct error *why);
-
-/* Why there will never be a model to save or fetch, if that is so. */
-enum status job_check_model(const struct job *job, struct error *err);
-/* Asks for the model of `step` or later. It is in job->gather once this sets *is_ready. */
-enum status job_fetch_model(struct job *job, enum view view, int64_t step, bool *is_ready,
-                            struct error *err);
-/* Frees a fetched model that nobody is reading. Returns whether there was one. */
-bool job_drop_fetched(struct job *job);
 
 int64_t job_step(const struct job *job);
 /* The caller frees it. */

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "daemon/core/journal_queue.h"
+#include "daemon/core/lead/clipping.h"
 
 static void store_variable(void *journal, const char *key, const json_t *value)
 {
@@ -57,6 +58,59 @@ enum status lead_start(struct lead *lead, struct error *err)
     return STATUS_OK;
 }
 
+static enum status hear_shard(struct job *job, int task, const struct message *message,
+                              struct error *err)
+{
+    struct checkpoint_id id = {message->generation, message->step};
+    bool is_open = job->state < JOB_WRITING;
+    switch (message->type) {
+    case MSG_CLOSED:
+        slots_note_closed(&job->slots, task, message->step);
+        for (const struct round *round; is_open && (round = slots_end_step(&job->slots));) {
+            dealer_count_applied(&job->dealer, round);
+            course_end_step(&job->course, round);
+        }
+        break;
+    case MSG_SQUARES:
+        return is_open ? clipping_hear(&job->slots, &job->shards, task, message, err) : STATUS_OK;
+    case MSG_HOLDS:
+        if (job->shards.seats[task].debts & OWES_LIST)
+            recovery_note_held(&job->recovery, task, id);
+        else
+            checkpoints_note_stored(&job->checkpoints, task, id);
+        break;
+    case MSG_READY:
+        shards_set_debt(&job->shards, task, OWES_LIST, false);
+        break;
+    case MSG_REPORT:
+        if (shards_hear_report(&job->shards, task, message) && task == 0)
+            recovery_note_record(&job->recovery, message);
+        break;
+    case MSG_VALUES:
+    case MSG_GONE:
+        /* Exports must not keep alive a job that waits for its workers. */
+        if (job->state >= JOB_GATHERING ||
+            (members_suffice(&job->members) && !dealer_is_starved(&job->dealer)))
+            node_note_progress(job->node);
+        return gather_hear(&job->gather, task, message, err);
+    case MSG_ERROR:
+        error_record(err,
+                     message->status == STATUS_INVALID || message->status == STATUS_REFUSED
+                         ? (enum status)message->status
+                         : STATUS_FAILED,
+                     "%s", message->text);
+        if (task > 0)
+            error_prefix(err, "psd %d", task);
+        job_fail(job, err);
+        break;
+    default:
+        return message->type == MSG_ACK || job->state <= JOB_DRAINING
+                   ? dealer_hear(&job->dealer, task, message, err)
+                   : STATUS_OK;
+    }
+    return STATUS_OK;
+}
+
 enum status lead_deliver(struct lead *lead, struct peer *peer, const struct message *message,
                          struct error *err)
 {
@@ -68,7 +122,7 @@ enum status lead_deliver(struct lead *lead, struct peer *peer, const struct mess
     else if (type == MSG_REQUEST)
         return requests_take(&lead->requests, peer, message, err);
     else if (peer->standing == PEER_SHARD)
-        return job_hear_shard(&lead->job, peer->task, message, err);
+        return hear_shard(&lead->job, peer->task, message, err);
     else if (type == MSG_PUSH || type == MSG_SCORE || type == MSG_SKIP)
         return dealer_hear(&lead->job.dealer, peer->task, message, err);
     else if (type == MSG_VALUES)

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "daemon/core/journal_queue.h"
+#include "daemon/core/lead/exports.h"
 #include "daemon/core/lead/status.h"
 
 /* A client that takes longer than this over a chunk of the model is holding others up. */
@@ -197,7 +198,7 @@ static enum status advance_save(struct requests *requests, struct request *reque
         return STATUS_OK;
     }
     checkpoints_want(&job->checkpoints, request->step);
-    if (job_check_model(job, err) != STATUS_OK)
+    if (exports_check(job, err) != STATUS_OK)
         return err->status;
     if (job->checkpoints.spoilt_step == job->slots.step && dealer_is_starved(&job->dealer))
         return error_set(err, STATUS_FAILED,
@@ -234,7 +235,7 @@ static enum status advance_model(struct requests *requests, struct peer *peer, s
     struct job *job = requests->job;
     struct request *request = peer->request;
     bool is_ready;
-    enum status status = job_fetch_model(job, request->view, request->step, &is_ready, err);
+    enum status status = exports_fetch(job, request->view, request->step, &is_ready, err);
     if (!is_ready)
         return status;
     request->stage = REQUEST_STREAMING;
@@ -287,7 +288,7 @@ bool requests_advance(struct requests *requests)
     for (struct peer *peer = job->node->peers->first; peer && requests->count; peer = peer->next)
         if (peer->request && !peer->closed)
             advance_request(requests, peer);
-    return job_drop_fetched(job) || job->gather.region != copy ||
+    return exports_drop_unread(job) || job->gather.region != copy ||
            job->checkpoints.wanted_step != wanted_step;
 }
 
