@@ -120,6 +120,97 @@ def test_untrained_variables_bypass_the_optimizer(make_job, shards):
     assert (set(written["count"]), set(written["constant"]), metadata["by"]) == ({9}, {1}, "é")
 
 
+@pytest.mark.parametrize("shards", [1, 3])
+def test_frozen_variables_and_aliases_are_only_in_the_output(make_job, shards):
+    job = make_job(own_model(shards=shards))
+    job.start_shards()
+    mask = np.float32([0, -np.inf])
+    with Client(job.file, 0) as client:
+        client.declare({"mask": mask, **first_values()}, len(X), frozen=["mask"],
+                       aliases={"twin": "w"})
+        for slot in client.slots():
+            assert list(slot.values) == list(slot.gradients) == ["w", "b"]
+            slot.gradients["w"][:] = 1
+            client.push(1)
+        assert np.array_equal(client.values()["mask"], mask)
+        assert list(client.values(frozen=False)) == ["w", "b"]
+    written = job.weights()
+    assert np.array_equal(written["mask"], mask)
+    assert written["twin"] == pytest.approx(written["w"]) == [-0.8] * 3
+
+
+def test_an_evaluation_reports_named_means_and_auc(make_job):
+    job = make_job(own_model({"sync.slots": 3}))
+    job.start_shards()
+    scores, labels = X[:, 0], Y > 4
+    with Client(job.file, 0) as client:
+        client.declare(first_values(), len(X), test_rows=len(X), means=["height", "unsaid"])
+        for slot in client.slots():
+            if slot.work is Work.TRAIN:
+                client.push(1)
+                continue
+            ranking = scores[slot.rows], labels[slot.rows]
+            for mistake, message in [({"means": {"other": 1}}, "'other', which was not declared"),
+                                     ({"auc": 0.5}, "auc is a pair"),
+                                     ({"auc": (scores, labels)}, "each of the 10 rows"),
+                                     ({"auc": ranking[::-1]}, "not 0 or 1")]:
+                with pytest.raises(InvalidError, match=message):
+                    client.push(1, **mistake)
+            client.push(1, means={"height": Y[slot.rows].mean()}, auc=ranking)
+    assert client.result["test_height"] == pytest.approx(Y.mean())
+    assert client.result["test_unsaid"] is None
+    assert client.result["test_auc"] == pytest.approx(
+        np.mean(scores[labels, None] > scores[~labels]))
+
+
+@pytest.mark.parametrize("metric, warnings", [(100, 1), (10000, 0)])
+def test_pushing_the_rmse_for_its_square_gets_one_warning(client, caplog, metric, warnings):
+    client.declare(first_values(), len(X), validation_rows=10, metric="rmse")
+    for _ in client.slots():
+        client.push(10000, metric)
+    assert caplog.text.count("rooted twice") == warnings
+
+
+def test_a_preview_is_the_slot_that_comes(make_job):
+    job = make_job(own_model({"sync.slots": 3, "train.batch_size": 14, "train.shuffle": True}))
+    job.start_shards()
+    with Client(job.file, 0) as client:
+        assert client.preview(0, 0) is None
+        client.declare(first_values(), len(X))
+        previews = {(step, index): preview for step in range(13) for index in range(4)
+                    if (preview := client.preview(step, index))}
+        for slot in client.slots():
+            client.preview(0, 0)
+            rows, seed = previews.pop((slot.step, slot.index))
+            assert (rows.tolist(), seed) == (slot.rows.tolist(), slot.seed)
+            client.push(1)
+    assert not previews
+
+
+@pytest.mark.parametrize("rows, changes, fewest", [
+    (30, {}, 7), (33, {}, 1), (31, {}, 1), (33, {"train.drop_last": True}, 7),
+    (33, {"train.epochs": None, "train.steps": 2}, 7), ([40, 5], {}, 1), ([30, 15], {}, 5)])
+def test_the_smallest_slot_is_known_at_the_start(make_job, rows, changes, fewest):
+    job = make_job(own_model(changes, workers=2))
+    job.start_shards()
+    with Client(job.file, 0) as first, Client(job.file, 1) as second, ThreadPoolExecutor() as pool:
+        list(pool.map(lambda client: client.declare(first_values(), rows), (first, second)))
+        assert first.fewest_rows() == second.fewest_rows() == fewest
+
+
+@pytest.mark.parametrize("value, message", [
+    (np.nan, 'worker 0.s gradient of "w" in slot 1 is not finite'),
+    (1e30, 'exp_avg_sq of "w" is not finite')])
+def test_a_gradient_that_spoils_the_job_is_named(make_job, value, message):
+    job = make_job(own_model({"optimizer": {"name": "adam"}, "sync.slots": 2}))
+    job.start_shards()
+    with Client(job.file, 0) as client, pytest.raises(psd_client.FailedError, match=message):
+        client.declare(first_values(), len(X))
+        for slot in client.slots():
+            slot.gradients["w"][1] = value if (slot.step, slot.index) == (3, 1) else 0.1
+            client.push(1)
+
+
 def test_workers_with_their_own_parts_exchange_the_sizes(make_job):
     job = make_job(own_model({"train.epochs": 1}, workers=2))
     job.start_shards()

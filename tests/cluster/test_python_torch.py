@@ -1,55 +1,33 @@
 """psd_client.torch, and model files on their way to and from PyTorch."""
 
+import contextlib
 import copy
 import csv
 import io
+import json
 import os
 import re
+import shutil
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import BUILD, DEADLINE_SECONDS, FULL, ROOT, serving, synthetic_rows, training
+from harness import BUILD, FULL, ROOT, read_safetensors, serving, synthetic_rows, training
 from python_support import CLIENTS, ENVIRONMENT, needs_plain_library, python
+from torch_support import ADAMW, load_file, output_of, own_model, save_file, torch
 
-from psd_client import Client, InvalidError
+from torch import nn
+from torch.nn.functional import cross_entropy
 
-REASON = "needs PyTorch and safetensors: make test-torch PYTHON=INTERPRETER"
-torch = pytest.importorskip("torch", reason=REASON)
-safetensors = pytest.importorskip("safetensors.torch", reason=REASON)
+from clients.torch_models import build, build_exact, train
+from psd_client import Client, InvalidError, RefusedError
+from psd_client.torch import Worker
 
-from torch import nn  # noqa: E402
-from torch.nn.functional import cross_entropy  # noqa: E402
-
-from clients.torch_models import build, train  # noqa: E402
-from psd_client.torch import Worker  # noqa: E402
-
+pytest_plugins = ["torch_support"]
 pytestmark = needs_plain_library
-torch.set_num_threads(1)
 
-ADAMW = {"lr": 0.01, "weight_decay": 0.1}
-
-
-def own_model(changes=None, *, workers=1, shards=1):
-    return serving({"optimizer": {"name": "adamw", **ADAMW},
-                    "train": {"steps": 20, "batch_size": 32, "shuffle": False,
-                              "output": "model.safetensors"},
-                    "timeouts.connect": DEADLINE_SECONDS, **(changes or {})},
-                   workers=workers, shards=shards)
-
-
-@pytest.fixture
-def open_client(make_job):
-    """Starts a job for this process, and returns it and its client."""
-    def start(changes=None, **options):
-        job = make_job(own_model(changes, **options))
-        job.shards = job.start_shards()
-        return job, Client(job.file, 0)
-    return start
-
-
-def output_of(job):
-    return safetensors.load(job.model())
+STORED = ROOT / "tests/fixtures/unfinished-torch-v1"
 
 
 def train_alone(model, x, y, optimizer, slots):
@@ -99,6 +77,59 @@ def test_buffers_and_frozen_and_tied_parameters_come_out_as_in_pytorch(open_clie
     assert torch.equal(written["frozen.weight"], first.frozen.weight)
     assert torch.equal(written["first.weight"], written["second.weight"])
     assert all(parameter.grad is None for parameter in model.parameters())
+
+
+def test_a_slot_has_no_constant_and_a_tied_weight_once(open_client):
+    model, x, _ = build("assorted")
+    with Worker(model, len(x), client=open_client()[1]) as worker:
+        next(worker.slots())
+        assert list(worker.slot.gradients) == [
+            "first.weight", "first.bias", "second.bias", "norm.weight", "norm.bias",
+            "norm.running_mean", "norm.running_var", "norm.num_batches_tracked"]
+        assert worker.slot.gradients.flat.size == 36 + 6 * 6 + 1
+
+
+def test_a_constant_may_hold_infinity(open_client):
+    job, client = open_client(shards=2)
+    model, x, y = build("assorted")
+    model.register_buffer("causal", torch.full((4, 4), -torch.inf).triu(1))
+    train(model, x, y, client=client)
+    assert torch.equal(output_of(job)["causal"], torch.full((4, 4), -torch.inf).triu(1))
+
+
+def test_the_output_says_that_it_is_pytorchs(open_client):
+    job, client = open_client()
+    train(*build("assorted"), client=client, metadata={"note": "mine"})
+    _, metadata = read_safetensors(job.folder / "model.safetensors")
+    assert (metadata["format"], metadata["note"]) == ("pt", "mine")
+
+
+@pytest.mark.parametrize("name", ["plain", "assorted"])
+def test_a_job_that_the_released_client_stored_ends_as_it_would_have(make_job, name):
+    """Never regenerate the fixture: add another."""
+    job = make_job(json.loads((STORED / "job.yaml").read_text()))
+    shutil.copytree(STORED / name, job.folder / "state")
+    job.start_shards()
+    model, x, y = build_exact(name)
+    assert train(model, x, y, client=Client(job.file, 0))["resumed_from"] == 8
+    released = load_file(STORED / f"{name}.safetensors")
+    torch.testing.assert_close(output_of(job), released)
+    torch.testing.assert_close(dict(model.state_dict()), released, check_dtype=False)
+
+
+@pytest.mark.parametrize("tensor", ["first.weight", "frozen.weight"])
+def test_a_worker_with_other_first_values_is_told_about_the_seed(open_client, tensor):
+    job, client = open_client(workers=2)
+    model, x, _ = build("assorted")
+    other = copy.deepcopy(model)
+    other.state_dict()[tensor].add_(1)
+    with ThreadPoolExecutor() as threads, contextlib.closing(client):
+        threads.submit(Worker, model, len(x), client=client)
+        job.wait_joined(0)
+        with pytest.raises(RefusedError, match=r"first values differ.*torch\.manual_seed"):
+            Worker(other, len(x), client=Client(job.file, 1))
+        with pytest.raises(RefusedError, match="number of training rows is 63"):
+            Worker(model, 63, client=Client(job.file, 1))
 
 
 def test_compression_leaves_constants_exact(open_client):
@@ -238,13 +269,15 @@ def test_unfreezing_is_refused(open_client):
 
 
 @pytest.mark.parametrize("buffer, message", [
-    (torch.tensor(-torch.inf), "not finite"),
+    (nn.Parameter(torch.tensor(-torch.inf)), "not finite"),
+    (torch.tensor(1e300, dtype=torch.float64), "too large for float32"),
     (torch.tensor(2**24 + 1), "integers too large"),
     (torch.tensor(1j), "not a dense tensor of real numbers"),
 ])
 def test_what_float32_cannot_hold_is_refused(make_job, buffer, message):
     model = nn.Linear(1, 1)
-    model.register_buffer("odd", buffer)
+    is_trained = isinstance(buffer, nn.Parameter)
+    (model.register_parameter if is_trained else model.register_buffer)("odd", buffer)
     with pytest.raises(InvalidError, match=f'"odd" .*{message}'):
         Worker(model, 64, client=Client(make_job(own_model()).file, 0))
 
@@ -266,7 +299,7 @@ def test_psd_workers_model_predicts_the_same_in_pytorch(make_job):
     out = job.spawn("predict", [BUILD / "psd-worker", "predict", "model.safetensors", "data.csv"])
     predictions = [float(row["prediction"]) for row in csv.DictReader(io.StringIO(out.wait().out))]
     model = Layers()
-    model.load_state_dict(safetensors.load_file(job.folder / "model.safetensors"))
+    model.load_state_dict(load_file(job.folder / "model.safetensors"))
     expected = model(torch.tensor(synthetic_rows())[:, :5]).flatten().tolist()
     assert predictions == pytest.approx(expected, abs=1e-5)
 
@@ -276,7 +309,7 @@ def test_a_file_from_pytorch_is_psd_workers_first_values(make_job):
                              "optimizer": {"name": "sgd", "lr": 0.1},
                              "train.epochs": 1, "train.batch_size": 60}))
     model, table = Layers(), torch.tensor(synthetic_rows())
-    safetensors.save_file(model.state_dict(), job.folder / "start.safetensors")
+    save_file(model.state_dict(), job.folder / "start.safetensors")
     job.run()
     nn.functional.mse_loss(model(table[:, :5]), table[:, 5:]).backward()
     torch.optim.SGD(model.parameters(), lr=0.1).step()

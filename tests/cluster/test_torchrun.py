@@ -8,7 +8,7 @@ from faults import require
 from harness import serving
 from python_support import CLIENTS, ENVIRONMENT, needs_plain_library
 
-pytest.importorskip("torch", reason="needs PyTorch: make test-torch PYTHON=INTERPRETER")
+pytest.importorskip("torch", reason="needs PyTorch: make test-torch")
 pytestmark = needs_plain_library
 
 

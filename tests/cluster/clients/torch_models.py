@@ -42,6 +42,19 @@ def build(name):
     return convnet["build"](), x[:640] / 255, y[:640]
 
 
+def build_exact(name):
+    """As build(), with the same numbers from every PyTorch, and no dropout."""
+    def numbers(*shape):
+        return (torch.arange(torch.Size(shape).numel()).view(shape) * 7 % 31 - 15) / 16
+
+    model = nn.Linear(6, 6) if name == "plain" else Assorted()
+    for parameter in model.parameters():
+        parameter.data = numbers(*parameter.shape)
+    if name == "assorted":
+        model.dropout.p, model.order = 0, torch.arange(6) + 1002
+    return model, numbers(64, 6), torch.arange(64) % 6
+
+
 def train(model, x, y, pause_step=None, **options):
     with Worker(model, rows=len(x), **options) as worker:
         for rows in worker.slots():

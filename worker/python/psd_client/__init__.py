@@ -4,10 +4,10 @@ Client works on NumPy arrays, and psd_client.torch.Worker on a PyTorch module. S
 """
 
 from ._arrays import Gradients, Variables
-from ._client import Client, Progress, Slot, Work
+from ._client import Client, Preview, Progress, Slot, Work
 from ._errors import (ClosedError, DeadlineError, Error, EvaluatorExit, FailedError, InvalidError,
                       RefusedError, exit_on_error)
 
 __all__ = ["Client", "ClosedError", "DeadlineError", "Error", "EvaluatorExit", "FailedError",
-           "Gradients", "InvalidError", "Progress", "RefusedError", "Slot", "Variables", "Work",
-           "exit_on_error"]
+           "Gradients", "InvalidError", "Preview", "Progress", "RefusedError", "Slot", "Variables",
+           "Work", "exit_on_error"]

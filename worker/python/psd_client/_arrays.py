@@ -77,7 +77,8 @@ class Variables(Mapping[str, Floats]):
 
     @property
     def flat(self) -> Floats:
-        """All of them end to end, in the declared order but with the untrained ones last."""
+        """All of them end to end, in the declared order but with the untrained ones, and then any
+        frozen ones, last."""
         if self._flat is None:
             raise InvalidError("this slot is over: its arrays last until push() or close()")
         return self._flat

@@ -3,6 +3,7 @@
 import ctypes
 import enum
 import json
+import math
 from dataclasses import dataclass
 from typing import (Any, Collection, Iterable, Iterator, Mapping, NamedTuple, Optional,
                     SupportsFloat)
@@ -12,9 +13,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from . import _convert, _library
 from ._arrays import Floats, Gradients, Place, Variables, borrow, release_unused
-from ._convert import RowCount, SharedValue, Text
+from ._convert import Ranking, RowCount, SharedValue, Text
 from ._errors import Error, InvalidError
-from ._handle import Handle
+from ._handle import Handle, Warnings
 from ._library import library
 
 WORK_END = 3
@@ -50,6 +51,24 @@ class Slot:
         self.values._expire()
         if self._gradients is not None:
             self._gradients._expire()
+
+
+class Preview(NamedTuple):
+    """What a training slot's data depends on."""
+
+    rows: NDArray[np.int64]
+    seed: int
+
+
+def rows_of(slot: _library.Slot) -> NDArray[np.int64]:
+    rows = np.empty(slot.row_count, np.int64)
+    ctypes.memmove(rows.ctypes.data, slot.rows, rows.nbytes)
+    return rows
+
+
+def is_root_of(metric: float, loss: float) -> bool:
+    return math.isclose(metric * metric, loss, rel_tol=1e-5) and not math.isclose(
+        metric, loss, rel_tol=1e-3)
 
 
 class Progress(NamedTuple):
@@ -94,7 +113,10 @@ class Client:
         self.task = index if index >= 0 else None
         self.workers: int = self._handle.use(library().psd_workers)
         self._places: dict[str, Place] = {}
+        self._slot_places: dict[str, Place] = {}
         self._metric: Optional[str] = None
+        self._means: list[str] = []
+        self._warnings = Warnings()
         self._taken = ctypes.POINTER(_library.Slot)()
         self._slot: Optional[Slot] = None
         self._result: Optional[dict[str, Any]] = None
@@ -146,18 +168,20 @@ class Client:
                 validation_rows: RowCount = 0, test_rows: RowCount = 0,
                 metric: Optional[str] = None, untrained: Collection[str] = (),
                 metadata: Optional[Mapping[str, str]] = None, data_digest: Optional[str] = None,
-                build: Optional[str] = None) -> None:
+                build: Optional[str] = None, means: Iterable[str] = (),
+                frozen: Collection[str] = (), aliases: Optional[Mapping[str, str]] = None) -> None:
         """Declares the first values and the data's size, and waits until psd has accepted them.
 
         A list of row counts says that each worker has a part to itself. The `untrained` variables
-        bypass the optimizer: a step just subtracts their mean gradient.
+        bypass the optimizer: a step just subtracts their mean gradient. The `frozen` ones are in
+        no slot: psd only carries them to the output. `aliases` maps a second name in the output to
+        its variable. `means` names what evaluations report beside the loss and the metric.
         """
-        if isinstance(untrained, str):
-            raise InvalidError("untrained is one text; expected a list of them")
-        untrained = frozenset(untrained)
-        places = _convert.lay_out(variables, untrained)
+        untrained = frozenset(_convert.names("untrained", untrained))
+        frozen = frozenset(_convert.names("frozen", frozen))
+        mean_names = _convert.names("means", means)
+        places = _convert.lay_out(variables, untrained, frozen)
         values = np.concatenate([variables[name].ravel() for name in places])
-        pairs = [item for pair in (metadata or {}).items() for item in pair]
         model = _library.Model(
             size=ctypes.sizeof(_library.Model),
             variables=_convert.variables(places),
@@ -168,12 +192,16 @@ class Client:
             test=_convert.rows("test_rows", test_rows, self.workers),
             metric=_convert.metric(metric),
             data_digest=_convert.text("data_digest", data_digest),
-            metadata=_convert.texts("metadata", pairs),
+            metadata=_convert.pairs("metadata", metadata),
             build=_convert.text("build", build),
-            untrained_count=len(untrained))
+            untrained_count=len(untrained),
+            mean_names=_convert.texts("means", mean_names),
+            frozen_count=len(frozen),
+            aliases=_convert.pairs("aliases", aliases) if aliases else None)
         self._handle.use(
             lambda pointer: self._check_job(pointer, library().psd_declare(pointer, model)))
-        self._places, self._metric = places, metric
+        self._places, self._metric, self._means = places, metric, mean_names
+        self._slot_places = {name: place for name, place in places.items() if name not in frozen}
 
     def slots(self) -> Iterator[Slot]:
         """Yields slots until the job ends well, or raises its failure. Answer each with push().
@@ -194,7 +222,8 @@ class Client:
 
     def _take_slot(self, pointer: ctypes.c_void_p) -> Optional[Slot]:
         if self._slot is not None:
-            raise InvalidError("the last slot was not pushed; answer each with push()")
+            raise InvalidError("the last slot was not pushed; answer each with push(). To load "
+                               "ahead, as a DataLoader does, use Worker.loader() or preview()")
         release_unused()
         # libpsd may still hold a slot that an exception kept from being pushed.
         if not self._taken or self._taken.contents.work == WORK_END:
@@ -204,21 +233,42 @@ class Client:
             self._fetch_result(pointer)
             self._owes_done = True
             return None
-        rows = np.empty(taken.row_count, np.int64)
-        ctypes.memmove(rows.ctypes.data, taken.rows, rows.nbytes)
-        values = Variables(self._places, borrow(taken.values, taken.value_count, writable=False))
+        values = Variables(self._slot_places,
+                           borrow(taken.values, taken.value_count, writable=False))
         gradients = None
         if taken.work == Work.TRAIN.value:
-            gradients = Gradients(self._places,
+            gradients = Gradients(self._slot_places,
                                   borrow(taken.gradient, taken.value_count, writable=True))
             ctypes.memset(taken.gradient, 0, gradients.flat.nbytes)
-        self._slot = Slot(Work(taken.work), taken.step, taken.epoch, taken.index, taken.seed, rows,
-                          values, gradients)
+        self._slot = Slot(Work(taken.work), taken.step, taken.epoch, taken.index, taken.seed,
+                          rows_of(taken), values, gradients)
         return self._slot
 
-    def push(self, loss: SupportsFloat, metric: Optional[SupportsFloat] = None) -> None:
-        """Hands the slot in, without waiting. Both are means over its rows. Only evaluation has a
-        metric: the share of right answers for "accuracy", the squared error for "rmse"."""
+    def preview(self, step: int, index: int) -> Optional[Preview]:
+        """Any training slot, for loading ahead. None if this worker cannot be given it, and in
+        async mode."""
+        step, index = _convert.count("step", step), _convert.count("index", index, bits=31)
+
+        def preview(pointer: ctypes.c_void_p) -> Optional[Preview]:
+            slot = library().psd_preview(pointer, step, index)
+            return Preview(rows_of(slot.contents), slot.contents.seed) if slot else None
+
+        return self._handle.use(preview)
+
+    def fewest_rows(self) -> int:
+        """The size of the job's smallest training slot."""
+        rows: int = self._handle.use(library().psd_fewest_rows)
+        return rows
+
+    def push(self, loss: SupportsFloat, metric: Optional[SupportsFloat] = None, *,
+             means: Optional[Mapping[str, SupportsFloat]] = None,
+             auc: Optional[Ranking] = None) -> None:
+        """Hands the slot in, without waiting. The figures are means over its rows.
+
+        Only evaluation has more than the loss. The metric is the share of right answers for
+        "accuracy", and the squared error, not its root, for "rmse". `auc` is each row's score and
+        its label, 0 or 1.
+        """
         figures = float(loss), 0.0 if metric is None else float(metric)
 
         def push(pointer: ctypes.c_void_p) -> None:
@@ -227,6 +277,16 @@ class Client:
             if metric is None and self._metric and self._slot.work is not Work.TRAIN:
                 raise InvalidError(f'the metric "{self._metric}" was declared, so an evaluation '
                                    "must give it beside the loss")
+            if means:
+                self._handle.check(library().psd_report(
+                    pointer, _convert.means(self._means, means), len(self._means)))
+            if auc is not None:
+                scores, labels = _convert.ranking(auc, len(self._slot.rows))
+                self._handle.check(library().psd_rank(pointer, scores.ctypes.data,
+                                                      labels.ctypes.data, scores.size))
+            if self._metric == "rmse" and is_root_of(figures[1], figures[0]):
+                self._warnings.give("root", "the metric is the root of the loss, so the RMSE will "
+                                    'be rooted twice; for "rmse" push the mean squared error')
             psd_push, nothing = library().psd_push, ctypes.POINTER(_library.Slot)()
             self._drop_slot()
             self._taken = nothing  # No call comes before the next, so no signal handler does.
@@ -240,13 +300,15 @@ class Client:
         if slot is not None:
             slot._expire()
 
-    def values(self) -> Variables:
-        """Fetches a copy of the declared model, as train.output would hold it now."""
-        if not self._places:
+    def values(self, *, frozen: bool = True) -> Variables:
+        """Fetches a copy of the declared model, as train.output would hold it now, with or without
+        its frozen variables."""
+        places = self._places if frozen else self._slot_places
+        if not places:
             raise InvalidError("values() comes after declare()")
-        flat = np.empty(max(place.span.stop for place in self._places.values()), np.float32)
+        flat = np.empty(max(place.span.stop for place in places.values()), np.float32)
         self._handle.call(library().psd_values, flat.ctypes.data, flat.size)
-        return Variables(self._places, flat)
+        return Variables(places, flat)
 
     @property
     def progress(self) -> Progress:

@@ -28,7 +28,20 @@ def log(priority: int, line: str) -> None:
     if logger.hasHandlers():
         logger.log(level, "%s", line)
     elif logger.isEnabledFor(level):
-        logging.StreamHandler().handle(logging.makeLogRecord({"msg": f"psd_client: {line}"}))
+        prefix = "psd_client: warning:" if level == logging.WARNING else "psd_client:"
+        logging.StreamHandler().handle(logging.makeLogRecord({"msg": f"{prefix} {line}"}))
+
+
+class Warnings:
+    """Says each kind of thing once, though a loop repeats it."""
+
+    def __init__(self) -> None:
+        self._given: set[str] = set()
+
+    def give(self, kind: str, line: str) -> None:
+        if kind not in self._given:
+            self._given.add(kind)
+            log(syslog.LOG_WARNING, line)
 
 
 class Callbacks:

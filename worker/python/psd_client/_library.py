@@ -40,7 +40,9 @@ class Model(Structure):
     _fields_ = [("size", c_size_t), ("variables", POINTER(Variable)), ("variable_count", c_size_t),
                 ("values", c_void_p), ("train", Rows), ("validation", Rows), ("test", Rows),
                 ("metric", c_int), ("data_digest", c_char_p), ("metadata", POINTER(c_char_p)),
-                ("build", c_char_p), ("untrained_count", c_size_t)]
+                ("build", c_char_p), ("untrained_count", c_size_t),
+                ("mean_names", POINTER(c_char_p)), ("frozen_count", c_size_t),
+                ("aliases", POINTER(c_char_p))]
 
 
 class Slot(Structure):
@@ -72,6 +74,10 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "psd_next": (c_int, c_void_p, POINTER(POINTER(Slot))),
     "psd_pin_array": (c_void_p, c_void_p),
     "psd_unpin": (None, c_void_p),
+    "psd_report": (c_int, c_void_p, POINTER(c_double), c_size_t),
+    "psd_rank": (c_int, c_void_p, c_void_p, c_void_p, c_size_t),
+    "psd_preview": (POINTER(Slot), c_void_p, c_int64, c_int),
+    "psd_fewest_rows": (c_int64, c_void_p),
     "psd_push": (c_int, c_void_p, c_double, c_double),
     "psd_get_progress": (POINTER(Progress), c_void_p),
     "psd_result": (c_char_p, c_void_p),

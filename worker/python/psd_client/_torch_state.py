@@ -1,21 +1,34 @@
 # mypy: disable-error-code="import"
 """A PyTorch module's state_dict as psd's variables. Each entry is one of three kinds."""
 
-from typing import Collection
+import zlib
+from fnmatch import fnmatchcase
+from typing import Any, Collection, Optional
 
 import numpy as np
 import torch
 
 from ._arrays import Floats, Gradients, Variables
+from ._convert import names
 from ._errors import InvalidError
+from ._torch_refusals import check_embeddings, check_overlaps, check_storable
 
 NORM_STATISTICS = ("running_mean", "running_var", "num_batches_tracked")
-FLOAT32_EXACT_MAX = 1 << 24
+SAMPLE_SIZE = 1024
 
 
 def to_floats(tensor: torch.Tensor) -> Floats:
     array: Floats = tensor.detach().to("cpu", torch.float32).contiguous().numpy()
     return array
+
+
+def checksum(tensor: torch.Tensor) -> int:
+    return zlib.crc32(to_floats(tensor).reshape(-1).data)
+
+
+def sample(tensor: torch.Tensor) -> int:
+    """A checksum of evenly spread elements, or of all if they are few."""
+    return checksum(tensor.detach().reshape(-1)[::tensor.numel() // SAMPLE_SIZE | 1])
 
 
 def is_plain(tensor: torch.Tensor) -> bool:
@@ -38,54 +51,54 @@ def assign(tensor: torch.Tensor, values: Floats) -> None:
 
 
 class Entry:
-    """One tensor. A tied one is declared under each of its names, and all get the same gradient,
-    so they stay equal. It is read from the last, as load_state_dict would leave it."""
+    """One tensor, which has several names if it is tied."""
 
     def __init__(self, name: str, module: torch.nn.Module, attribute: str) -> None:
-        self.names = [name]
-        self._module, self._attribute = module, attribute
+        self.name = name
+        self.other_names: list[str] = []
+        self.module, self._attribute = module, attribute
 
     @property
     def tensor(self) -> torch.Tensor:
         """Looked up afresh, as a module may replace a buffer rather than write to it."""
-        tensor: torch.Tensor = getattr(self._module, self._attribute)
+        tensor: torch.Tensor = getattr(self.module, self._attribute)
         return tensor
-
-    def share(self, gradients: Gradients) -> None:
-        for name in self.names[:-1]:
-            gradients[name] = gradients[self.names[-1]]
 
 
 class Trained(Entry):
     """A parameter that psd's optimizer updates."""
 
+    _zeros: Optional[torch.Tensor] = None
+
     def begin(self, gradients: Gradients) -> None:
         """Where it can, backward() then adds straight into the buffer that psd reads."""
         tensor = self.tensor
-        tensor.grad = (torch.from_numpy(gradients[self.names[-1]]) if is_plain(tensor)
-                       else torch.zeros_like(tensor))
+        tensor.grad = self._zeros = (torch.from_numpy(gradients[self.name]) if is_plain(tensor)
+                                     else torch.zeros_like(tensor))
+
+    def gradient_writes(self) -> int:
+        """How often the zeros have been written to, as by backward(); 1 if they were replaced."""
+        gradient = self.tensor.grad
+        return int(gradient._version if gradient is self._zeros else gradient is not None)
 
     def finish(self, gradients: Gradients) -> None:
-        gradient, buffer = self.tensor.grad, gradients[self.names[-1]]
+        gradient, buffer = self.tensor.grad, gradients[self.name]
         if gradient is None:
             buffer.fill(0)
         elif not lies_in(gradient, buffer):
-            gradients[self.names[-1]] = to_floats(gradient.to_dense())
-        self.share(gradients)
+            gradients[self.name] = to_floats(gradient.to_dense())
         self.detach()
 
     def detach(self) -> None:
-        self.tensor.grad = None
+        self.tensor.grad = self._zeros = None
 
 
 class Statistic(Entry):
-    """A buffer that the forward pass updates. A step leaves it at the mean of what the slots made
+    """A tensor that the slot itself updates. A step leaves it at the mean of what the slots made
     of it, so it depends on no worker's history."""
 
     def finish(self, values: Variables, gradients: Gradients) -> None:
-        name = self.names[-1]
-        np.subtract(values[name], to_floats(self.tensor), out=gradients[name])
-        self.share(gradients)
+        np.subtract(values[self.name], to_floats(self.tensor), out=gradients[self.name])
 
 
 class Constant(Entry):
@@ -93,98 +106,118 @@ class Constant(Entry):
 
     def __init__(self, name: str, module: torch.nn.Module, attribute: str) -> None:
         super().__init__(name, module, attribute)
-        # Frozen parameters can be most of a model: too much to copy and compare.
-        self._copy = None if isinstance(self.tensor, torch.nn.Parameter) else self.tensor.clone()
-        self._version = self.tensor._version
+        self._checksum, self._sample = checksum(self.tensor), sample(self.tensor)
+        self._stamp = self.tensor._version, self.tensor.data_ptr()
 
-    def check(self) -> None:
-        tensor, name = self.tensor, self.names[0]
-        if self._copy is None and (tensor.requires_grad or tensor._version != self._version):
-            raise InvalidError(f'the frozen parameter "{name}" was changed or unfrozen; what is '
-                               "frozen must stay so for the whole job")
-        if self._copy is not None and not torch.equal(tensor, self._copy):
-            raise InvalidError(f'the buffer "{name}" changed during a slot, so workers would '
-                               f'disagree on it; pass statistics=["{name}"] to have psd average it')
+    def check(self, thoroughly: bool) -> None:
+        """A write through `.data` leaves no mark, and constants can be most of a model: too much
+        to read in every slot. So unless there is cause, this reads a sample."""
+        tensor = self.tensor
+        stamp = tensor._version, tensor.data_ptr()
+        same = (checksum(tensor) == self._checksum if thoroughly or stamp != self._stamp
+                else sample(tensor) == self._sample)
+        self._stamp = stamp
+        is_parameter = isinstance(tensor, torch.nn.Parameter)
+        if is_parameter and (tensor.requires_grad or not same):
+            raise InvalidError(
+                f'the frozen parameter "{self.name}" was changed or unfrozen; what is frozen must '
+                "stay so for the whole job. If each slot updates it, as a moving average, pass "
+                f'statistics=["{self.name}"], or a pattern, and update it before push()')
+        if not same:
+            raise InvalidError(
+                f'the buffer "{self.name}" changed during a slot, so workers would disagree on it; '
+                f'pass statistics=["{self.name}"] to have psd average it')
 
 
-def check_storable(name: str, tensor: object) -> None:
-    if not isinstance(tensor, torch.Tensor) or tensor.is_complex() or tensor.is_quantized or (
-            tensor.layout != torch.strided):
-        raise InvalidError(f'"{name}" in the state_dict is not a dense tensor of real numbers, '
-                           "which is all that psd stores")
-    if torch.nn.parameter.is_lazy(tensor):
-        raise InvalidError(f'"{name}" has no shape yet; run the model once before training it')
-    floats = to_floats(tensor)
-    if not np.isfinite(floats).all():
-        raise InvalidError(f'"{name}" is not finite in float32, which psd takes for divergence; '
-                           "register a mask with persistent=False")
-    if not tensor.is_floating_point() and (abs(floats) >= FLOAT32_EXACT_MAX).any():
-        raise InvalidError(f'"{name}" has integers too large for float32, which is all that psd '
-                           "stores; register it with persistent=False")
+def choose_statistics(state: dict[str, Any], patterns: Collection[str]) -> set[int]:
+    """The identities of the tensors that the names or shell patterns match."""
+    chosen = set()
+    for pattern in names("statistics", patterns):
+        matches = {id(tensor) for name, tensor in state.items()
+                   if (name == pattern or fnmatchcase(name, pattern))
+                   and not getattr(tensor, "requires_grad", False)}
+        if not matches:
+            raise InvalidError(f'"{pattern}" in statistics is not a buffer or a frozen parameter '
+                               "in the state_dict")
+        chosen |= matches
+    return chosen
+
+
+def find_entries(model: torch.nn.Module, statistics: Collection[str]) -> list[Entry]:
+    owners = {f"{path}.{attribute}".lstrip("."): (module, attribute)
+              for path, module in model.named_modules(remove_duplicate=False)
+              # A scripted module's tables have keys(), but cannot be iterated.
+              for attribute in (*module._parameters.keys(), *module._buffers.keys())}
+    state = model.state_dict(keep_vars=True)
+    chosen = choose_statistics(state, statistics)
+    entries: dict[int, Entry] = {}
+    for name, tensor in state.items():
+        if id(tensor) in entries:
+            entries[id(tensor)].other_names.append(name)
+            continue
+        kind = (Trained if getattr(tensor, "requires_grad", False)
+                else Statistic if id(tensor) in chosen or name.split(".")[-1] in NORM_STATISTICS
+                else Constant)
+        check_storable(name, tensor, is_constant=kind is Constant)
+        if name not in owners or getattr(*owners[name]) is not tensor:
+            raise InvalidError(f'"{name}" in the state_dict is neither a parameter nor a '
+                               "buffer; pass the module that a wrapper holds, and use no hooks")
+        entries[id(tensor)] = kind(name, *owners[name])
+    for name, parameter in model.named_parameters():
+        if id(parameter) not in entries:
+            raise InvalidError(f'the parameter "{name}" is missing from the state_dict')
+    return list(entries.values())
 
 
 class ModelState:
     def __init__(self, model: torch.nn.Module, statistics: Collection[str]) -> None:
-        owners = {f"{path}.{attribute}".lstrip("."): (module, attribute)
-                  for path, module in model.named_modules(remove_duplicate=False)
-                  # A scripted module's tables have keys(), but cannot be iterated.
-                  for attribute in (*module._parameters.keys(), *module._buffers.keys())}
-        state = model.state_dict(keep_vars=True)
-        if isinstance(statistics, str):
-            raise InvalidError("statistics is one text; expected a list of them")
-        for name in statistics:
-            if name not in state or isinstance(state[name], torch.nn.Parameter):
-                raise InvalidError(f'"{name}" in statistics is not a buffer in the state_dict')
-        chosen = {id(state[name]) for name in statistics}
-        entries: dict[int, Entry] = {}
-        for name, tensor in state.items():
-            check_storable(name, tensor)
-            if name not in owners or getattr(*owners[name]) is not tensor:
-                raise InvalidError(f'"{name}" in the state_dict is neither a parameter nor a '
-                                   "buffer; pass the module that a wrapper holds, and use no hooks")
-            if id(tensor) in entries:
-                entries[id(tensor)].names.append(name)
-            elif tensor.requires_grad:
-                entries[id(tensor)] = Trained(name, *owners[name])
-            elif id(tensor) in chosen or owners[name][1] in NORM_STATISTICS:
-                entries[id(tensor)] = Statistic(name, *owners[name])
-            else:
-                entries[id(tensor)] = Constant(name, *owners[name])
-        for name, parameter in model.named_parameters():
-            if id(parameter) not in entries:
-                raise InvalidError(f'the parameter "{name}" is missing from the state_dict')
-        self._trained = [entry for entry in entries.values() if isinstance(entry, Trained)]
-        self._statistics = [entry for entry in entries.values() if isinstance(entry, Statistic)]
-        self._constants = [entry for entry in entries.values() if isinstance(entry, Constant)]
-        if not self._trained:
+        entries = find_entries(model, statistics)
+        self.trained = [entry for entry in entries if isinstance(entry, Trained)]
+        self.statistics = [entry for entry in entries if isinstance(entry, Statistic)]
+        self.constants = [entry for entry in entries if isinstance(entry, Constant)]
+        if not self.trained:
             raise InvalidError("the model has no parameter that requires a gradient")
-        self.on_cpu = all(tensor.is_cpu for tensor in state.values())
+        check_embeddings(model)
+        check_overlaps({entry.name: entry.tensor for entry in entries},
+                       {entry.name for entry in self.constants})
+        self.on_cpu = all(entry.tensor.is_cpu for entry in entries)
+        self._changing: list[Entry] = [*self.trained, *self.statistics]
 
-    def first_values(self) -> dict[str, Floats]:
-        return {name: to_floats(entry.tensor)
-                for entry in (*self._trained, *self._statistics, *self._constants)
-                for name in entry.names}
+    def declaration(self) -> dict[str, Any]:
+        """The arguments of Client.declare that describe the variables."""
+        entries = (*self._changing, *self.constants)
+        return {"variables": {entry.name: to_floats(entry.tensor) for entry in entries},
+                "untrained": [entry.name for entry in self.statistics],
+                "frozen": [entry.name for entry in self.constants],
+                "aliases": {name: entry.name for entry in entries for name in entry.other_names}}
 
-    def untrained_names(self) -> list[str]:
-        return [name for entry in (*self._statistics, *self._constants) for name in entry.names]
+    def flat_declaration(self) -> dict[str, Any]:
+        """The same as an older psd_client gave them: every name is a variable, and none is frozen."""
+        return {"variables": {name: to_floats(entry.tensor)
+                              for entry in (*self._changing, *self.constants)
+                              for name in (entry.name, *entry.other_names)},
+                "untrained": [name for entry in (*self.statistics, *self.constants)
+                              for name in (entry.name, *entry.other_names)]}
 
     def load(self, values: Variables) -> None:
-        for entry in (*self._trained, *self._statistics):
-            assign(entry.tensor, values[entry.names[-1]])
+        for entry in self._changing:
+            assign(entry.tensor, values[entry.name])
 
     def begin(self, gradients: Gradients) -> None:
-        for trained in self._trained:
+        for trained in self.trained:
             trained.begin(gradients)
 
     def finish(self, values: Variables, gradients: Gradients) -> None:
-        for constant in self._constants:
-            constant.check()
-        for statistic in self._statistics:
+        for statistic in self.statistics:
             statistic.finish(values, gradients)
-        for trained in self._trained:
+        for trained in self.trained:
             trained.finish(gradients)
+        for entry in self._changing:
+            for name in entry.other_names:
+                if name in gradients:  # A flat declaration's copy must stay equal.
+                    gradients[name] = gradients[entry.name]
 
     def detach(self) -> None:
         """Leaves the model with no reference to libpsd's memory."""
-        for trained in self._trained:
+        for trained in self.trained:
             trained.detach()

@@ -10,73 +10,82 @@
             worker.push(loss)
 """
 
-from typing import Any, Callable, Collection, Iterator, Mapping, Optional, Union
+import contextlib
+import syslog
+from typing import Any, Callable, Collection, Iterable, Iterator, Mapping, Optional, Sequence
 
-import numpy as np
 import torch
 
 from ._client import Client, Slot, Work
-from ._convert import RowCount, count
-from ._errors import InvalidError
+from ._convert import RowCount, names
+from ._errors import InvalidError, RefusedError
+from ._handle import Warnings, log
+from ._torch_evaluation import Evaluator, Figure, Score, to_float
+from ._torch_loader import Loader, check_dataset, seed_others
 from ._torch_state import ModelState
+from ._torch_watch import Watch, warn_of_lone_rows
 
 __all__ = ["Worker"]
-
-Figure = Union[float, torch.Tensor]
-Score = Callable[[torch.Tensor], Union[Figure, tuple[Figure, Figure]]]
-
-
-def to_float(what: str, figure: Figure) -> float:
-    if not isinstance(figure, torch.Tensor):
-        return float(figure)
-    if figure.numel() != 1:
-        raise InvalidError(f"{what} has shape {tuple(figure.shape)}; expected one number, the "
-                           "mean over the rows")
-    return float(figure.item())
 
 
 class Worker:
     """One worker of a job. psd holds the optimizer, so the script has none.
 
-    `validation` and `test` are each a row count and a function. slots() calls that with up to
-    `evaluation_batch` row numbers, in eval mode and without autograd. It returns their mean loss
-    or, if there is a `metric`, the loss and the metric as Client.push takes them.
+    `validation` and `test` are each a row count and a function. The loop calls that with up to
+    `evaluation_batch` row numbers, in eval mode and without autograd. It returns their mean loss,
+    or a dict with "loss", the `metric`, any of the `means`, and "auc": (scores, labels).
 
-    `statistics` names buffers to be averaged over the slots, as batch-norm's are. The worker takes
-    over `client`; by default it opens one from PSD_CONFIG and PSD_TASK.
+    `statistics` names buffers and frozen parameters to be averaged over the slots, as batch-norm's
+    are. The worker takes over `client`; by default it opens one from PSD_CONFIG and PSD_TASK.
     """
 
     def __init__(self, model: torch.nn.Module, rows: RowCount, *,
                  validation: Optional[tuple[RowCount, Score]] = None,
                  test: Optional[tuple[RowCount, Score]] = None, metric: Optional[str] = None,
-                 evaluation_batch: int = 1024, statistics: Collection[str] = (),
-                 metadata: Optional[Mapping[str, str]] = None, data_digest: Optional[str] = None,
-                 client: Optional[Client] = None) -> None:
+                 means: Iterable[str] = (), evaluation_batch: int = 1024,
+                 statistics: Collection[str] = (), metadata: Optional[Mapping[str, str]] = None,
+                 data_digest: Optional[str] = None, client: Optional[Client] = None) -> None:
         self.model = model
         self.client = client or Client()
         self.slot: Optional[Slot] = None
-        self._evaluation_batch = evaluation_batch
+        self._rows = rows
+        self._loaders = contextlib.ExitStack()
+        warnings = Warnings()
         try:
-            if count("evaluation_batch", evaluation_batch) == 0:
-                raise InvalidError("evaluation_batch is 0; expected at least one row")
-            self._scores = {work: self._score_of(pair) for work, pair in
-                            ((Work.VALIDATE, validation), (Work.TEST, test)) if pair is not None}
             self._state = ModelState(model, statistics)
-            self.client.declare(
-                self._state.first_values(), rows, untrained=self._state.untrained_names(),
-                validation_rows=validation[0] if validation else 0,
-                test_rows=test[0] if test else 0, metric=metric, metadata=metadata,
+            self._watch = Watch(self._state, warnings)
+            self._evaluator = Evaluator(model, self._state.constants, warnings, metric,
+                                        evaluation_batch,
+                                        {Work.VALIDATE: validation, Work.TEST: test})
+            self._declare(
+                metadata or {}, rows=rows, validation_rows=validation[0] if validation else 0,
+                test_rows=test[0] if test else 0, metric=metric, means=names("means", means),
                 data_digest=data_digest,
                 build=f"PyTorch {torch.__version__}, {torch.get_num_threads()} threads")
+            warn_of_lone_rows(model, self.client, warnings)
         except BaseException:
             self.client.close()
             raise
 
-    @staticmethod
-    def _score_of(pair: tuple[RowCount, Score]) -> Score:
-        if not isinstance(pair, tuple) or len(pair) != 2 or not callable(pair[1]):
-            raise InvalidError("validation and test are each a pair: a row count and a function")
-        return pair[1]
+    def _declare(self, metadata: Mapping[str, str], **common: Any) -> None:
+        """A job that an older psd_client began accepts only the declaration which that gave."""
+        try:
+            return self.client.declare(**self._state.declaration(), **common,
+                                       metadata={"format": "pt", **metadata})
+        except RefusedError as error:
+            refusals = [str(error)]
+        try:
+            self.client.declare(**self._state.flat_declaration(), **common, metadata=metadata)
+        except RefusedError as error:
+            refusals.append(str(error))
+            if any("the first values" in refusal for refusal in refusals):
+                raise RefusedError(
+                    "the model's first values differ from the job's; in every worker, call "
+                    "torch.manual_seed with the same number before building the model, or load "
+                    "the same weights") from None
+            raise RefusedError(refusals[0]) from None
+        log(syslog.LOG_INFO, "the job was begun by an older psd_client or psd, and goes on as it "
+            "began: any frozen and tied tensors travel in every step")
 
     def __enter__(self) -> "Worker":
         return self
@@ -85,7 +94,10 @@ class Worker:
         """Counts as done only if the loop has ended and the block raised nothing."""
         self.slot = None
         self._state.detach()
-        self.client.__exit__(kind, error, traceback)
+        try:
+            self._loaders.close()
+        finally:
+            self.client.__exit__(kind, error, traceback)
 
     @property
     def result(self) -> Optional[dict[str, Any]]:
@@ -95,41 +107,68 @@ class Worker:
     def slots(self) -> Iterator[torch.Tensor]:
         """Yields each training slot's row numbers, with the parameters fresh, the gradients zero
         and PyTorch's generator seeded. At the end the model holds what train.output does."""
-        for slot in self.client.slots():
-            self._state.load(slot.values)
-            if self._state.on_cpu:  # Seeding every kind of device takes far longer.
-                torch.default_generator.manual_seed(slot.seed)
-            else:
-                torch.manual_seed(slot.seed)
-            if slot.work is Work.TRAIN:
-                self._state.begin(slot.gradients)
-                self.slot = slot
-                yield torch.from_numpy(slot.rows)
-            else:
-                self.client.push(*self._evaluate(slot))
-        if self.result and self.result["weights_digest"]:  # Else it was stopped before it began.
-            self._state.load(self.client.values())
+        for slot in self._training_slots(self._seed):
+            yield torch.from_numpy(slot.rows)
+
+    def loader(self, dataset: Any, *, num_workers: int = 0,
+               collate_fn: Optional[Callable[[list[Any]], Any]] = None,
+               **options: Any) -> Iterator[Any]:
+        """As slots(), but yields each slot's batch of `dataset`, which `num_workers` processes
+        load ahead. The slot seeds PyTorch, NumPy and `random`, for loading and in the loop. The
+        options are DataLoader's."""
+        check_dataset(dataset, self._own_rows(self._rows))
+        loader = Loader(dataset, self.client.preview, num_workers, collate_fn, options)
+        self._loaders.callback(loader.close)
+
+        def seed(value: int) -> None:
+            self._seed(value)
+            seed_others(value)
+
+        def batches() -> Iterator[Any]:
+            with contextlib.closing(loader):
+                for slot in self._training_slots(seed):
+                    batch = loader.batch(slot)
+                    seed(slot.seed)  # Loading may have drawn numbers in this process.
+                    yield batch
+
+        return batches()
 
     def push(self, loss: Figure) -> None:
         """Hands in the parameters' gradients and the slot's mean loss."""
         if self.slot is None:
             raise InvalidError("there is no slot to push; slots() gives them")
         mean_loss = to_float("the loss", loss)
+        self._watch.before_push()
         self._state.finish(self.slot.values, self.slot.gradients)
+        self._watch.see_gradients(self.slot.gradients)
         self.slot = None
         self.client.push(mean_loss)
 
-    def _evaluate(self, slot: Slot) -> list[float]:
-        batches = torch.from_numpy(slot.rows).split(self._evaluation_batch)
-        modes = [(module, module.training) for module in self.model.modules()]
-        self.model.eval()
-        try:
-            with torch.no_grad():
-                scores = [self._scores[slot.work](rows) for rows in batches]
-        finally:
-            for module, training in modes:
-                module.training = training
-        figures = [[to_float("an evaluation's result", figure)
-                    for figure in (score if isinstance(score, tuple) else (score,))]
-                   for score in scores]
-        return list(np.average(figures, axis=0, weights=[len(rows) for rows in batches]))
+    def _own_rows(self, rows: RowCount) -> int:
+        return rows[self.client.task or 0] if isinstance(rows, Sequence) else rows
+
+    def _seed(self, seed: int) -> None:
+        if self._state.on_cpu:  # Seeding every kind of device takes far longer.
+            torch.default_generator.manual_seed(seed)
+        else:
+            torch.manual_seed(seed)
+
+    def _training_slots(self, seed: Callable[[int], None]) -> Iterator[Slot]:
+        """Answers the evaluation slots in between."""
+        self._evaluator.examine_rmse(self._own_rows)
+        with self._watch.optimizers():
+            for slot in self.client.slots():
+                self._state.load(slot.values)
+                seed(slot.seed)
+                if slot.work is not Work.TRAIN:
+                    self.client.push(**self._evaluator.evaluate(slot))
+                    continue
+                self._watch.begin(slot)
+                self._state.begin(slot.gradients)
+                self.slot = slot
+                yield slot
+                self._watch.after_push()
+        if self.result and self.result["weights_digest"]:  # Else it was stopped before it began.
+            values = self.client.values(frozen=False)
+            self._state.load(values)
+            self._watch.end(values)
