@@ -1,5 +1,5 @@
-# `make test` installs what is missing and runs every test. Other files in this folder add theirs
-# with `TEST_TARGETS += name`.
+# `make test` installs what is missing and runs every test but those of `make test-torch`. Other
+# files in this folder add theirs with `TEST_TARGETS += name`.
 # `make test-deb`, `test-systemd`, `test-slurm` and `test-mpi` run on demand, as root. They install
 # psd, Slurm and Open MPI only in a throwaway copy of this host.
 
@@ -19,7 +19,8 @@ test:
 	[ -z "$$failed" ] || { echo "failed:$$failed" >&2; exit 1; }
 
 cluster-tests: all
-	PSD_BUILD=$(abspath $(BUILD)) $(PYTHON) -m pytest -rs tests/cluster $(PYTEST_FLAGS)
+	PSD_BUILD=$(abspath $(BUILD)) $(PYTHON) -m pytest -rs tests/cluster \
+	    $(TORCH_TESTS:%=--ignore=%) $(PYTEST_FLAGS)
 
 test-deb: NEEDS := demo
 test-systemd: NEEDS := systemd
