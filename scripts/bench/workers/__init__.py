@@ -1,0 +1,1 @@
+"""PyTorch scripts that cases run as psd's workers."""
