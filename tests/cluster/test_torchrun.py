@@ -21,8 +21,10 @@ def test_torchrun_starts_two_workers(make_job):
     there = ["nsenter", f"--target={host.pid}", "--net"]
 
     psd = job.psd(prefix=there)
-    job.spawn("torchrun", [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2",
-                           "--master-addr=127.0.0.1", CLIENTS / "torch_models.py", "assorted"],
+    logging = ["--redirects=1", "--tee=1", "--log_dir=ranks"]  # Debian's fails on the defaults.
+    job.spawn("torchrun", [sys.executable, "-m", "torch.distributed.run", "--nproc_per_node=2",
+                           "--master_addr=127.0.0.1", *logging, CLIENTS / "torch_models.py",
+                           "assorted"],
               prefix=there, env={**ENVIRONMENT, "PSD_CONFIG": str(job.file)}).wait()
     assert "finished at step 20" in psd.wait().log
     assert "worker 0 is done" in psd.log and "worker 1 is done" in psd.log

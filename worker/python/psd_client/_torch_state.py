@@ -192,7 +192,7 @@ class ModelState:
                 "aliases": {name: entry.name for entry in entries for name in entry.other_names}}
 
     def flat_declaration(self) -> dict[str, Any]:
-        """The same as an older psd_client gave them: every name is a variable, and none is frozen."""
+        """As an older psd_client gave them: every name is a variable, and none is frozen."""
         return {"variables": {name: to_floats(entry.tensor)
                               for entry in (*self._changing, *self.constants)
                               for name in (entry.name, *entry.other_names)},
@@ -214,7 +214,7 @@ class ModelState:
             trained.finish(gradients)
         for entry in self._changing:
             for name in entry.other_names:
-                if name in gradients:  # A flat declaration's copy must stay equal.
+                if name in gradients:  # Only in a flat declaration.
                     gradients[name] = gradients[entry.name]
 
     def detach(self) -> None:
