@@ -11,6 +11,7 @@
 #define READ_BYTES (64 << 10)
 #define LINE_BYTES_MAX (4 << 20) /* A longer line is broken, as a progress bar may never end. */
 #define RESET_ADVICE "`psctl reset`"
+#define WARNING_MARK "warning: "
 
 struct relay {
     uv_pipe_t pipe;
@@ -39,7 +40,9 @@ static void show_line(struct relay *relay, const char *line, size_t size, FILE *
             label, colon);
     fwrite(line, 1, size, to);
 
-    speaker->advises_reset |= memmem(line, size, RESET_ADVICE, strlen(RESET_ADVICE)) != NULL;
+    /* A job can outlive a warning. If it does not, the error that ends it repeats the advice. */
+    speaker->advises_reset |= memmem(line, size, RESET_ADVICE, strlen(RESET_ADVICE)) &&
+                              !memmem(line, size, WARNING_MARK, strlen(WARNING_MARK));
     while (size > 0 && strchr(" \t\r\n", line[size - 1]))
         size--;
     if (size > 0)
