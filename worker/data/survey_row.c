@@ -250,12 +250,15 @@ static enum status read_features(struct survey *survey, struct reader *reader, f
 static enum status look_for_gaps(struct survey *survey, struct reader *reader, struct error *err)
 {
     for (size_t i = 0; i < survey->count; i++) {
+        i += value_count_present(&reader->table, reader->positions + i, reader->plain_runs[i]);
+        if (i == survey->count)
+            break;
         struct column_survey *column = &survey->features[i];
         struct value value;
-        value.is_gap = false;
         if (column->stance == STANCE_SKIPPED || column->absent)
             continue;
-        if (value_may_be_gap(&reader->table, reader->positions[i]) &&
+        value.is_gap = false;
+        if (!value_count_present(&reader->table, reader->positions + i, 1) &&
             value_read(&reader->table, reader->positions[i], &value, err))
             return err->status;
         column->has_value |= !value.is_gap;

@@ -100,11 +100,19 @@ enum status value_read(struct table *table, size_t column, struct value *value, 
     return STATUS_OK;
 }
 
-bool value_may_be_gap(const struct table *table, size_t column)
+static bool ends_in_digit(struct cell cell)
 {
-    struct cell cell = table->record.cells[column];
-    return table->options.format.missing_values.count || cell.size == 0 ||
-           cell.text[cell.size - 1] < '0' || cell.text[cell.size - 1] > '9';
+    return cell.size && cell.text[cell.size - 1] >= '0' && cell.text[cell.size - 1] <= '9';
+}
+
+size_t value_count_present(const struct table *table, const size_t *columns, size_t count)
+{
+    if (table->options.format.missing_values.count)
+        return 0;
+    size_t i = 0;
+    while (i < count && ends_in_digit(table->record.cells[columns[i]]))
+        i++;
+    return i;
 }
 
 size_t value_read_plain(const struct table *table, const size_t *columns, size_t count,

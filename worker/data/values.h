@@ -21,8 +21,8 @@ struct value {
 /* Fails only for lack of memory. */
 enum status value_read(struct table *table, size_t column, struct value *value, struct error *err);
 
-/* A quick test that is false for most numbers and dates, and never for a gap. */
-bool value_may_be_gap(const struct table *table, size_t column);
+/* How many of the cells, from the first, are seen at a glance to be no gaps. */
+size_t value_count_present(const struct table *table, const size_t *columns, size_t count);
 
 /* The fast road: converts cells for as long as they are numbers that need no further look, and
  * returns how many were. */
