@@ -6,6 +6,7 @@
 #include "common/client/embed.h"
 #include "worker/blas.h"
 #include "worker/commands.h"
+#include "worker/older_job.h"
 #include "worker/overstay.h"
 #include "worker/saved_model.h"
 #include "worker/trainer.h"
@@ -204,16 +205,34 @@ static void leave(struct worker *worker)
     psd_close(worker->handle);
     trainer_fini(&worker->trainer);
     data_free(worker->data);
-    *worker = (struct worker){.report = worker->report, .config = worker->config, .task = worker->task};
+    *worker =
+        (struct worker){.report = worker->report, .config = worker->config, .task = worker->task};
 }
 
-/* Only psd knows what a job began with. If it refuses data that the first release read otherwise,
- * that reading may be the job's. */
+/* Whether, after a failure to enter, the first release's reading of the data may be the job's. Data
+ * that only that release accepts must never begin a job, so then psd is asked first. */
+static bool may_have_first_rules(struct worker *worker, const struct error *failure)
+{
+    if (worker->trainer.net)
+        return failure->status == STATUS_REFUSED && data_departs_from_first_rules(worker->data);
+    if (failure->status != STATUS_INVALID || !worker->config->state.dir)
+        return false;
+    data_free(worker->data);
+    worker->data = NULL;
+    if (!older_job_accepts_data(worker->config, worker->task))
+        return false;
+    log_line(LEVEL_INFO, "the data cannot begin a job; asking psd whether one has begun");
+    if (!older_job_has_begun(worker->config))
+        return false;
+    log_line(LEVEL_WARNING, "%s", failure->text);
+    return true;
+}
+
+/* Only psd knows what a job began with, and it accepts no other reading of the data. */
 static enum status enter_as_begun(struct worker *worker, struct error *err)
 {
     enum status status = enter(worker, err);
-    bool was_declared = worker->trainer.net != NULL;
-    if (status != STATUS_REFUSED || !was_declared || !data_departs_from_first_rules(worker->data))
+    if (status == STATUS_OK || !worker->handle || !may_have_first_rules(worker, err))
         return status;
     log_line(LEVEL_INFO,
              "the job may have been begun by an older psd-worker; reading the data as that did");

@@ -2,6 +2,7 @@
 
 import csv
 import datetime
+import gzip
 import io
 import json
 import os
@@ -160,15 +161,42 @@ def test_out_of_memory_names_the_file_and_the_way_out(make_job):
     assert re.search(r"out of memory after \d+ rows of .*visits.csv.*\{task\}", worker.wait(1).log)
 
 
+def older_job(make_job, fixture=FIXTURE):
+    job = make_job(json.loads((fixture / "job.yaml").read_text()))
+    shutil.copytree(fixture, job.folder, dirs_exist_ok=True,
+                    ignore=shutil.ignore_patterns("job.yaml", "model.safetensors"))
+    job.configure({"train.epochs": 3})
+    return job
+
+
 def test_a_job_of_the_first_release_goes_on_with_the_columns_it_began_with(make_job):
     """Its row numbers are an input, its times are rounded, and its 4.10 is 4.1."""
-    job = make_job(json.loads((FIXTURE / "job.yaml").read_text()))
-    shutil.copy(FIXTURE / "data.csv", job.folder)
-    shutil.copytree(FIXTURE / "state", job.folder / "state")
-    job.configure({"train.epochs": 3})
+    job = older_job(make_job)
     result = job.run()
     assert (result["resumed_from"], result["epochs"]) == (6, 3)
     stored = read_safetensors(FIXTURE / "model.safetensors")[1]
     assert read_safetensors(job.folder / "model.safetensors")[1] == stored
     gap = predict(job, "-", text="Unnamed: 0,time\n1,\n")
     assert (gap.returncode, "a missing value" in gap.stderr) == (2, True)
+
+
+def test_fresh_is_not_advised_after_an_older_job_has_gone_on(make_job):
+    log = older_job(make_job).launch().wait().log
+    assert "does not match the stored job" in log and "--fresh" not in log
+
+
+@pytest.mark.parametrize("tail, begins", [
+    (b"99,1760009000,4.1\n", False),
+    (b"\0\0" + gzip.compress(b"99,1760009000,4.1\n"), True)], ids=["text", "padded member"])
+def test_an_older_job_ignores_what_follows_its_gzip_data(make_job, tail, begins):
+    job = older_job(make_job)
+    table = job.folder / "data.csv"
+    table.write_bytes(gzip.compress(table.read_bytes()) + tail)
+    assert job.launch().result()["resumed_from"] == 6
+    assert ("not gzipped" in job.launch("--fresh").wait(0 if begins else 2).log) != begins
+
+
+def test_an_older_job_goes_on_with_a_class_that_its_init_lacks(make_job):
+    job = older_job(make_job, FIXTURE.with_name("job-v1-new-class"))
+    assert job.launch().result()["resumed_from"] == 6
+    assert "cannot gain a new class" in job.launch("--fresh").wait(2).log

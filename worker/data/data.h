@@ -28,7 +28,7 @@ struct data_options {
     struct schema *base;
     /* Reads as the first release did wherever that gave other rows or columns, so that a job which
      * it began can go on: row numbers stay, large numbers are rounded, 4.10 is 4.1, a repeated
-     * header is a row, and a stray quote joins lines. */
+     * header is a row, a stray quote joins lines, and bytes after gzip data are ignored. */
     bool first_rules;
 };
 

@@ -54,14 +54,19 @@ static enum status refill(struct input *input, size_t *got, struct error *err)
 static enum status find_member(struct input *input, struct error *err)
 {
     z_stream *zip = &input->zip;
-    for (; zip->avail_in && !*zip->next_in; zip->avail_in--)
-        zip->next_in++;
+    if (input->first_rules && memcmp(zip->next_in, GZIP_MAGIC, MIN_OF(zip->avail_in, 2)) != 0) {
+        zip->avail_in = 0;
+        input->ended = true;
+    }
+    for (; zip->avail_in && !*zip->next_in; zip->avail_in--, zip->next_in++)
+        input->padded = true;
     if (zip->avail_in && *zip->next_in != (unsigned char)GZIP_MAGIC[0])
         return error_set(err, STATUS_INVALID,
                          "%s: the gzip data is followed by bytes that are not gzipped; was "
                          "something appended to the file?",
                          input->name);
     input->in_member = zip->avail_in && inflateReset(zip) == Z_OK;
+    input->departs |= input->in_member && input->padded;
     return STATUS_OK;
 }
 
@@ -130,10 +135,11 @@ static enum status read_head(struct input *input, struct error *err)
                             : error_set(err, STATUS_INVALID, "%s is empty", input->name);
 }
 
-enum status input_init(struct input *input, const char *path, FILE *copy, struct error *err)
+enum status input_init(struct input *input, const char *path, FILE *copy, bool first_rules,
+                       struct error *err)
 {
     bool standard = strcmp(path, "-") == 0;
-    *input = (struct input){.name = standard ? "standard input" : path};
+    *input = (struct input){.name = standard ? "standard input" : path, .first_rules = first_rules};
     input->fd = copy || standard ? fcntl(copy ? fileno(copy) : STDIN_FILENO, F_DUPFD_CLOEXEC, 0)
                                  : open(path, O_RDONLY | O_CLOEXEC);
     if (input->fd < 0)

@@ -21,12 +21,16 @@ struct input {
     unsigned char *buffer; /* NULL unless the input is open. */
     z_stream zip; /* Its next_in and avail_in tell what is left of `buffer`, gzipped or not. */
     bool in_member, ended;
+    bool first_rules; /* Whatever follows a gzip member, unless another does at once, is ignored. */
+    bool departs;     /* It has read on past padding, as the first rules would not. */
+    bool padded;
 };
 
 /* "-" is standard input. `path` must outlive the input. If `copy` is not NULL it is read from its
  * start instead. An empty file is an error. Call input_fini whatever the result; it also accepts a
  * zeroed input. */
-enum status input_init(struct input *input, const char *path, FILE *copy, struct error *err);
+enum status input_init(struct input *input, const char *path, FILE *copy, bool first_rules,
+                       struct error *err);
 void input_fini(struct input *input);
 
 bool input_begins_with(const struct input *input, const char *magic);

@@ -231,7 +231,7 @@ static void conclude_file(struct loading *loading)
     part->is_table = reader->is_table;
     part->ends_abruptly |= table->ends_abruptly;
     part->met_gap |= reader->met_gap;
-    part->departs |= table->departs;
+    part->departs |= table->departs || reader->input.departs;
     for (int i = 0; i < ODDITY_COUNT; i++) {
         if (!part->warnings[i]) {
             part->warnings[i] = table->warnings[i];

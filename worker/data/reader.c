@@ -24,7 +24,7 @@ enum label_kind label_kind_of(enum loss loss, size_t label_width)
 static enum status open_labels(struct reader *reader, const char *path, struct error *err)
 {
     struct input *input = &reader->label_input;
-    if (input_init(input, path, NULL, err))
+    if (input_init(input, path, NULL, reader->options.table.first_rules, err))
         return err->status;
     if (!array_header_recognise(input->head, input->head_size))
         return error_set(err, STATUS_INVALID, "%s is not IDX or .npy, as a file of labels must be",
@@ -90,7 +90,7 @@ enum status reader_init(struct reader *reader, const struct reader_options *opti
     *reader =
         (struct reader){.options = *options, .label_width = 1, .weight_position = READER_ABSENT};
     struct input *input = &reader->input;
-    if (input_init(input, options->features, options->copy, err))
+    if (input_init(input, options->features, options->copy, options->table.first_rules, err))
         return err->status;
     reader->is_table = !array_header_recognise(input->head, input->head_size);
     if (reader->is_table ? open_table(reader, columns, err)
