@@ -1,5 +1,6 @@
 #include "worker/data/kinds.h"
 
+#include <ctype.h>
 #include <float.h>
 #include <math.h>
 #include <stdio.h>
@@ -49,6 +50,16 @@ bool name_suggests_row_numbers(const char *name)
         suggests |= strcmp(key, keys[i]) == 0;
     free(key);
     return suggests;
+}
+
+/* Whether the "id" at a name's end may be part of a word, as in "paid" but not in "userId". */
+static bool ends_in_unmarked_id(const char *name)
+{
+    size_t size = strlen(name);
+    if (size < 3 || strcasecmp(name + size - 2, "id") != 0)
+        return false;
+    unsigned char before = (unsigned char)name[size - 3];
+    return isalpha(before) && !(islower(before) && name[size - 2] == 'I');
 }
 
 /* Skips spaces, signs, bounds and the symbols $ % £ ¥ €. */
@@ -108,7 +119,9 @@ static enum finding judge_numbers(struct column *column, const struct tally *tal
                                   struct kind_rules rules)
 {
     int64_t count = tally->counts[TALLY_NUMBERS];
-    bool rises = count >= EVIDENCE_MIN && 10 * tally->counts[TALLY_RISES] >= 9 * (count - 1);
+    enum tally_count sign =
+        column->name && ends_in_unmarked_id(column->name) ? TALLY_STEPS : TALLY_RISES;
+    bool rises = count >= EVIDENCE_MIN && 10 * tally->counts[sign] >= 9 * (count - 1);
     if (rules.drops_row_numbers &&
         (is_pandas_index(column->name) || (rises && name_suggests_row_numbers(column->name))))
         return FOUND_ROW_NUMBERS;
