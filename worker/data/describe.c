@@ -83,15 +83,22 @@ static void describe_inputs(struct page *page, const struct data *data)
     const struct schema_columns *columns = data->schema->columns;
     size_t categorical = columns_count_kind(columns, KIND_CATEGORY),
            dates = columns_count_kind(columns, KIND_DATE);
+    size_t numbers = columns->count - categorical - dates;
     size_t ignored = columns->file_width - columns->count - 1;
     say_count(page, "", data->schema->input_width, "input");
-    say_count(page, " from ", columns->count - categorical - dates, "number");
-    say(page, "%s%s", columns->bytes ? ", divided by 255" : "",
-        columns->standardise ? ", standardised" : "");
+    if (numbers) {
+        say_count(page, " from ", numbers, "number");
+        say(page, "%s%s", columns->bytes ? ", divided by 255" : "",
+            columns->standardise ? ", standardised" : "");
+    }
     if (categorical)
-        say_count(page, ", and ", categorical, "categorical column");
+        say_count(page,
+                  !numbers ? " from "
+                  : dates  ? ", "
+                           : ", and ",
+                  categorical, "categorical column");
     if (dates)
-        say_count(page, ", and ", dates, "date");
+        say_count(page, numbers ? ", and " : categorical ? " and " : " from ", dates, "date");
     if (ignored) {
         say_count(page, "; ", ignored, "column");
         say(page, " ignored");
@@ -157,12 +164,16 @@ enum status describe_findings(struct data *data, const struct merged *merged,
                                           [FOUND_DISTINCT] = "text that is mostly distinct"};
 
     const struct schema_columns *columns = data->schema->columns;
-    const struct survey *survey = &data->parts[SET_TRAIN].survey;
+    const struct part *training = &data->parts[SET_TRAIN];
+    const struct survey *survey = &training->survey;
     struct page page = {.lines = data->findings = json_array()};
     struct listing left_out = {.page = &page, .heading = "left out: "},
                    filled = {.page = &page,
                              .heading = data_set_is_split(data, SET_TRAIN) ? "gaps filled here: "
                                                                            : "gaps filled: "};
+    if (training->begins_unnamed && !training->dialect.short_header && columns->label.position &&
+        columns->features[0].position)
+        list_column(&left_out, &(struct column){0}, "it has no name, so is taken for row numbers");
     for (size_t i = 0; i < merged->count; i++)
         if (findings[i] != FOUND_USABLE)
             list_column(&left_out, &columns->features[i], reasons[findings[i]]);

@@ -227,6 +227,7 @@ static void conclude_file(struct loading *loading)
     if (loading->file == 0) {
         part->dialect = table->dialect;
         part->decimal_comma = table->mark == ',';
+        part->begins_unnamed = table->names && !*table->names[0];
     }
     part->is_table = reader->is_table;
     part->ends_abruptly |= table->ends_abruptly;

@@ -51,7 +51,7 @@ struct part {
 
     bool is_table;
     struct dialect dialect; /* Of the first file. */
-    bool decimal_comma, ends_abruptly, met_gap;
+    bool decimal_comma, begins_unnamed, ends_abruptly, met_gap;
     bool departs; /* From the first rules. */
     char *warnings[ODDITY_COUNT];
     bool label_is_moved; /* The last column could not be the label, so the one before it is. */

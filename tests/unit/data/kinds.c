@@ -55,6 +55,7 @@ Test(kinds, all_rows_decide)
         {"order_id", "%d0", 400, 0, "", "left out: \"order_id\" (row numbers)", false},
         {"paid", "%d0", 400, 0, "", "2 inputs from 2 numbers", false},
         {"COVID", "%d0", 400, 0, "", "2 inputs from 2 numbers", false},
+        {"", "%d", 400, 0, "", "left out: 0 (it has no name", false},
         {"store_id", "%d", 4, 0, "", "2 inputs from 2 numbers", false},
         {"year", "%d", 400, 0, "", "column \"year\" counts up", false},
         {"late", "", 1, 1, "7", "2 inputs from 2 numbers", false},
@@ -76,6 +77,13 @@ Test(kinds, all_rows_decide)
         else
             cr_expect(describes(load(), cases[i].words), "%s", cases[i].words);
     }
+}
+
+Test(kinds, the_description_counts_only_the_kinds_that_there_are)
+{
+    cr_expect(describes(load_text("day,y\n2024-01-31,1\n2024-02-01,2\n"), "5 inputs from 1 date"));
+    cr_expect(describes(load_text("day,town,y\n2024-01-31,a,1\n2024-02-01,b,2\n"),
+                        "7 inputs from 1 categorical column and 1 date"));
 }
 
 Test(kinds, one_refusal_has_every_problem_and_its_line_settles_them)
