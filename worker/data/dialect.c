@@ -113,6 +113,8 @@ static enum header judge(const struct sample *sample, size_t index, const struct
     bool fractions = fractions_follow(sample, index);
     if (fractions && traits->first == 0 && traits->step == 1) /* As pandas numbers its columns. */
         return HEADER_PRESENT;
+    if (fractions && traits->step == 1 && traits->numbers >= RISING_NAMES_MIN) /* Years. */
+        return HEADER_PRESENT;
     return fractions || traits->numbers > 3 ? HEADER_UNCLEAR : HEADER_ABSENT;
 }
 

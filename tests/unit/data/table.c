@@ -171,6 +171,9 @@ Test(table, a_header_of_numbers_is_recognised_or_refused)
 #define BODY "0.5,3,1\n1.5,2,8\n2.5,9,4\n"
     expect_rows(load_text("0,1,2\n" BODY), SET_TRAIN, 1, "0.5 3 > 1");
     expect_text_refusal("2019,2020,2021\n" BODY, "could be column names or values");
+#define TEN "0.5,3,1,0,0,0,0,0,0,7\n"
+    expect_rows(load_text("2011,2012,2013,2014,2015,2016,2017,2018,2019,2020\n" TEN TEN TEN),
+                SET_TRAIN, 1, "0.5 3 1 0 0 0 0 0 0 > 7");
     expect_rows(load_text("1,2,3,4\n5,6,7,8\n"), SET_TRAIN, 2, "1 2 3 > 4; 5 6 7 > 8");
     job.data.label = "y";
     expect_rows(load_text("400,431,y\n" BODY), SET_TRAIN, 1, "0.5 3 > 1");
