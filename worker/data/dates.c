@@ -4,6 +4,8 @@
 #include <string.h>
 #include <strings.h>
 
+#include "common/base/util.h"
+
 #define DAY 86400.0
 #define TEXT_MAX 64
 #define YEAR_MIN 1600 /* Beyond these, four digits are a code or stand for "never". */
@@ -28,6 +30,11 @@ static bool is_digit(char c)
     return c >= '0' && c <= '9';
 }
 
+static bool is_letter(char c)
+{
+    return (c | ' ') >= 'a' && (c | ' ') <= 'z';
+}
+
 static struct field take_number(const char **at, int digits_max)
 {
     struct field field = {0};
@@ -40,7 +47,7 @@ static struct field take_number(const char **at, int digits_max)
 static int take_name(const char **at, const char *const *names)
 {
     size_t length = 0;
-    while (((*at)[length] | ' ') >= 'a' && ((*at)[length] | ' ') <= 'z')
+    while (is_letter((*at)[length]))
         length++;
     for (int i = 0; length >= 3 && names[i]; i++) {
         if (strncasecmp(*at, names[i], length) == 0) {
@@ -66,15 +73,18 @@ static void skip_spaces(const char **at)
         ++*at;
 }
 
-static struct field take_field(const char **at)
-{
-    int month = take_name(at, month_names);
-    return month ? (struct field){month, NAMED} : take_number(at, 4);
-}
-
 static bool is_short(struct field field)
 {
     return field.digits == 1 || field.digits == 2;
+}
+
+static struct field take_field(const char **at)
+{
+    int month = take_name(at, month_names);
+    struct field field = month ? (struct field){month, NAMED} : take_number(at, 4);
+    if (is_short(field) && is_letter(**at))
+        (void)(take(at, "st") || take(at, "nd") || take(at, "rd") || take(at, "th"));
+    return field;
 }
 
 static double day_seconds(struct field year_field, int month, int day)
@@ -104,7 +114,8 @@ static void interpret(const struct field f[3], const char marks[2], struct date 
         seconds = day_seconds(f[0], f[1].value, f[2].value);
     } else if (f[0].digits == 4 && !f[2].digits && (named || f[1].digits == 2) && marks[0] != '.') {
         seconds = day_seconds(f[0], f[1].value, 1);
-    } else if (f[0].digits == NAMED && f[1].digits == 4 && !f[2].digits) {
+    } else if ((f[0].digits == NAMED || (is_short(f[0]) && marks[0] == '/')) && f[1].digits == 4 &&
+               !f[2].digits) {
         seconds = day_seconds(f[1], f[0].value, 1);
     } else if (f[0].digits == NAMED && is_short(f[1]) && whole) {
         seconds = day_seconds(f[2], f[0].value, f[1].value);
@@ -133,7 +144,13 @@ static bool take_day(const char **at, struct date *date)
         if (**at != 'T')
             return false;
     }
-    for (int i = 0; i < 2 && fields[i].digits && **at && strchr("-/., ", **at); i++) {
+    if (is_short(fields[0]) && is_letter(**at)) { /* 31Jan2024 */
+        fields[1] = take_field(at);
+        fields[2] = take_number(at, 4);
+    }
+    bool is_run_together = fields[1].digits;
+    for (int i = 0; !is_run_together && i < 2 && fields[i].digits && **at && strchr("-/., ", **at);
+         i++) {
         marks[i] = *(*at)++;
         skip_spaces(at);
         if (!(fields[i + 1] = take_field(at)).digits)
@@ -169,7 +186,16 @@ static double take_time(const char **at, bool colons)
 /* Seconds ahead of UTC, or NaN. */
 static double take_zone(const char **at)
 {
+    static const struct {
+        const char *name;
+        int hours;
+    } zones[] = {{"cet", 1},  {"cest", 2}, {"est", -5}, {"edt", -4}, {"cst", -6},
+                 {"cdt", -5}, {"mst", -7}, {"mdt", -6}, {"pst", -8}, {"pdt", -7}};
+
     skip_spaces(at);
+    for (size_t i = 0; is_letter(**at) && i < COUNT_OF(zones); i++)
+        if (take(at, zones[i].name))
+            return 3600.0 * zones[i].hours;
     if (take(at, "z") || take(at, "utc") || take(at, "gmt"))
         skip_spaces(at);
     int sign = take(at, "+") ? 1 : take(at, "-") ? -1 : 0;
@@ -182,6 +208,21 @@ static double take_zone(const char **at)
                                              : (double)NAN;
 }
 
+/* Makes "Jan 31 2024 09:30:00" of "Jan 31 09:30:00 2024", which ctime(3) and date(1) write. */
+static void put_year_before_time(char *text, size_t size)
+{
+    char year[sizeof " 2024" - 1];
+    if (size <= sizeof year || text[size - sizeof year] != ' ' || !is_digit(text[size - 4]))
+        return;
+    char *end = text + size - sizeof year, *colon = memchr(text, ':', (size_t)(end - text));
+    char *time = colon ? memrchr(text, ' ', (size_t)(colon - text)) : NULL;
+    if (!time)
+        return;
+    memcpy(year, end, sizeof year);
+    memmove(time + sizeof year, time, (size_t)(end - time));
+    memcpy(time, year, sizeof year);
+}
+
 bool date_parse(struct cell cell, struct date *date)
 {
     char text[TEXT_MAX + 1];
@@ -189,6 +230,7 @@ bool date_parse(struct cell cell, struct date *date)
         return false;
     memcpy(text, cell.text, cell.size);
     text[cell.size] = '\0';
+    put_year_before_time(text, cell.size);
 
     const char *at = text;
     *date = (struct date){.calendar = text[1] != ':' && text[2] != ':'};
@@ -198,7 +240,7 @@ bool date_parse(struct cell cell, struct date *date)
         return true;
     bool iso = date->calendar && take(&at, "T");
     if (date->calendar && !iso)
-        at += strspn(at, ", ");
+        at += strspn(at, ", :_");
     double time = take_time(&at, !iso);
     date->clock = time != 0 || !date->calendar;
     if (date->calendar) /* 10:00-12:00 is a range. */
