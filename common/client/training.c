@@ -274,7 +274,7 @@ psd_status psd_push_findings(psd *handle, double loss, double metric,
 
 psd_status psd_push(psd *handle, double loss, double metric)
 {
-    return psd_push_findings(handle, loss, metric, handle ? &handle->findings : NULL);
+    return handle ? psd_push_findings(handle, loss, metric, &handle->findings) : PSD_INVALID;
 }
 
 const psd_slot *psd_forecast(psd *handle)

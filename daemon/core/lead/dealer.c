@@ -324,13 +324,17 @@ enum status dealer_hear(struct dealer *dealer, int task, const struct message *m
     return STATUS_OK;
 }
 
+int64_t dealer_takeovers(const struct dealer *dealer)
+{
+    return dealer->orphans_dealt + dealer->overdue_dealt;
+}
+
 json_t *dealer_result(const struct dealer *dealer, int64_t rollbacks)
 {
     json_t *slots = json_array();
     for (int task = 0; task < dealer->members->count; task++)
         json_array_append_new(slots, json_integer(dealer->accounts[task].slots_done));
     return json_pack("{so so sI sI sI}", "pushes", json_pushes(dealer->verdicts), "slots", slots,
-                     "takeovers", (json_int_t)(dealer->orphans_dealt + dealer->overdue_dealt),
-                     "recoveries", (json_int_t)rollbacks, "max_staleness",
-                     (json_int_t)dealer->max_staleness);
+                     "takeovers", (json_int_t)dealer_takeovers(dealer), "recoveries",
+                     (json_int_t)rollbacks, "max_staleness", (json_int_t)dealer->max_staleness);
 }

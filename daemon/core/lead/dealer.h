@@ -56,6 +56,7 @@ enum status dealer_hear(struct dealer *dealer, int task, const struct message *m
 
 /* A gradient counts as applied once every shard has closed its step. */
 void dealer_count_applied(struct dealer *dealer, const struct round *round);
+int64_t dealer_takeovers(const struct dealer *dealer);
 /* The result's "cluster". */
 json_t *dealer_result(const struct dealer *dealer, int64_t rollbacks);
 bool dealer_awaits(const struct dealer *dealer, int task, const struct round *round, int slot);

@@ -75,13 +75,13 @@ json_t *status_of(const struct admission *admission)
                                    : course_recent_steps_per_second(&job->course);
     json_t *status = json_status(job->node, &job->model, status_state(job), job_step(job),
                                  waits_list(admission), json_pushes(dealer->verdicts));
-    json_object_update_new(
-        status, json_pack("{so so so so so sI sI sI}", "loss",
-                          json_finite(progress_loss(&job->course.progress)), "steps_per_second",
-                          json_finite(rate), "workers", workers, "shards", shards, "checkpoint",
-                          checkpoint, "max_staleness", (json_int_t)dealer->max_staleness,
-                          "takeovers", (json_int_t)(dealer->orphans_dealt + dealer->overdue_dealt),
-                          "recoveries", (json_int_t)job->recovery.rollbacks));
+    json_object_update_new(status, json_pack("{so so so so so sI sI sI}", "loss",
+                                             json_finite(progress_loss(&job->course.progress)),
+                                             "steps_per_second", json_finite(rate), "workers",
+                                             workers, "shards", shards, "checkpoint", checkpoint,
+                                             "max_staleness", (json_int_t)dealer->max_staleness,
+                                             "takeovers", (json_int_t)dealer_takeovers(dealer),
+                                             "recoveries", (json_int_t)job->recovery.rollbacks));
     course_add_to_status(&job->course, status);
     return status;
 }

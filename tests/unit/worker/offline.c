@@ -42,8 +42,9 @@ TestSuite(offline, .init = capture_output, .timeout = 30);
 Test(offline, predict_writes_a_safe_row_for_each_row_with_pytorchs_probabilities)
 {
     give_input("prediction,colour,size\n@a,red,0\nb,blue,3\nc,red,\nd,green,6\n");
-    struct words keep = {(const char *[]){"prediction"}, 1};
-    cr_assert_eq(predict_run(MODEL, "-", &keep, &err), STATUS_OK, "%s", err.text);
+    struct stream_options input = {
+        .features = "-", .keep = (const char *[]){"prediction"}, .keep_count = 1};
+    cr_assert_eq(predict_run(MODEL, input, 0, &err), STATUS_OK, "%s", err.text);
 
     static const char *const starts[] = {
         "input_prediction,prediction,probability_=bee,probability_ant,\"probability_cow, brown\"",
@@ -61,7 +62,8 @@ Test(offline, predict_fails_when_its_output_cannot_be_written)
 {
     give_input("colour,size\nred,0\n");
     cr_assert_not_null(freopen("/dev/full", "w", stdout));
-    cr_expect_eq(predict_run(MODEL, "-", &(struct words){0}, &err), STATUS_FAILED);
+    cr_expect_eq(predict_run(MODEL, (struct stream_options){.features = "-"}, 0, &err),
+                 STATUS_FAILED);
     cr_expect_not_null(strstr(err.text, "write standard output"));
 }
 
