@@ -109,7 +109,8 @@ bool text_is_decorated_number(struct cell text)
     return skip_decoration(at, end) == end && end[-1] != '+'; /* 3+ is a category. */
 }
 
-bool spread_is_crowded(double mean, double deviation)
+/* Whether float32 leaves so few values in such a spread that rows become alike. */
+static bool spread_is_crowded(double mean, double deviation)
 {
     /* From 2^24 on, even whole numbers are rounded. */
     return deviation < fabs(mean) * (fabs(mean) >= 0x1p24 ? 0x1p-10 : 0x1p-15);

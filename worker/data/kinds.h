@@ -78,9 +78,6 @@ bool name_suggests_row_numbers(const char *name);
 /* Whether the text is a number with thousands separators, a currency, a percent sign or a bound. */
 bool text_is_decorated_number(struct cell text);
 
-/* Whether float32 leaves so few values in such a spread that rows become alike. */
-bool spread_is_crowded(double mean, double deviation);
-
 /* Converts a cell of a settled column. A category that it lacks is NaN though the cell is no gap.
  * The table's format.date_order, if it has one, overrides the column's. */
 enum status column_read(const struct column *column, struct table *table, const struct value *value,
