@@ -2,6 +2,14 @@
 
 #define CHANGE_MIN 1e-8 /* Of the rate; PyTorch's `eps`. */
 
+static double highest_rate(const struct optimizer_config *config)
+{
+    double rate = config->learning_rate;
+    for (size_t group = 0; group < config->group_count; group++)
+        rate = fmax(rate, config->groups[group].learning_rate);
+    return rate;
+}
+
 double plateau_step(struct plateau *plateau, const struct optimizer_config *config, double factor,
                     double loss)
 {
@@ -13,7 +21,14 @@ double plateau_step(struct plateau *plateau, const struct optimizer_config *conf
         return factor;
     plateau->bad_epochs = 0;
     plateau->cooldown_left = config->plateau.cooldown;
-    double lower = fmax(factor * config->plateau.factor,
-                        config->plateau.min_learning_rate / config->learning_rate);
-    return (factor - lower) * config->learning_rate > CHANGE_MIN ? lower : factor;
+    double rate = highest_rate(config);
+    double lower = fmax(factor * config->plateau.factor, config->plateau.min_learning_rate / rate);
+    return (factor - lower) * rate > CHANGE_MIN ? lower : factor;
+}
+
+double plateau_floored(const struct optimizer_config *settings, double factor)
+{
+    if (settings->learning_rate <= settings->plateau.min_learning_rate)
+        return 1;
+    return fmax(factor, settings->plateau.min_learning_rate / settings->learning_rate);
 }

@@ -14,8 +14,12 @@ struct plateau {
 
 #define PLATEAU_START ((struct plateau){.best_loss = INFINITY})
 
-/* Takes an epoch's validation loss, and returns the factor that follows `factor`. */
+/* Takes an epoch's validation loss, and returns the factor that follows `factor`. It falls
+ * until the highest of the groups' rates is at the floor. */
 double plateau_step(struct plateau *plateau, const struct optimizer_config *config, double factor,
                     double loss);
+
+/* The factor as it applies to the group with these settings, whose rate stops at the floor. */
+double plateau_floored(const struct optimizer_config *settings, double factor);
 
 #endif

@@ -2,6 +2,7 @@
 
 #include "common/base/util.h"
 #include "common/job/groups.h"
+#include "common/job/plateau.h"
 #include "common/job/schedule.h"
 #include "daemon/core/alloc.h"
 
@@ -45,7 +46,8 @@ void segments_prepare(struct segments *segments, const struct plan *plan, int64_
 {
     for (size_t group = 0; group < segments->group_count; group++) {
         const struct optimizer_config *settings = &segments->settings[group];
-        double rate = factors.rate * schedule_rate(settings, step, plan->epoch_steps, plan->steps);
+        double rate = plateau_floored(settings, factors.rate) *
+                      schedule_rate(settings, step, plan->epoch_steps, plan->steps);
         segments->steps[group] = optimizer_prepare(settings, rate, updates);
         segments->steps[group].scale = (float)factors.gradient;
     }

@@ -3,6 +3,7 @@
 #include <criterion/criterion.h>
 
 #include "common/base/util.h"
+#include "common/job/groups.h"
 
 TestSuite(plateau, .timeout = 30);
 
@@ -44,4 +45,31 @@ Test(plateau, ignores_a_change_that_is_too_small)
                                                        .patience = 0,
                                                        .cooldown = 0}},
                  rates);
+}
+
+Test(plateau, stops_each_group_at_the_floor_and_raises_none_to_it)
+{
+    struct optimizer_group groups[] = {{.learning_rate = 1.6},
+                                       {.learning_rate = 0.2},
+                                       {.learning_rate = 0.1},
+                                       {.learning_rate = 0}};
+    struct optimizer_config config = {.learning_rate = 0.4,
+                                      .groups = groups,
+                                      .group_count = COUNT_OF(groups),
+                                      .plateau = {.factor = 0.5, .min_learning_rate = 0.15}};
+    const double rates[][COUNT_OF(groups) + 1] = {{1.6, 0.2, 0.1, 0, 0.4},
+                                                  {0.8, 0.15, 0.1, 0, 0.2},
+                                                  {0.4, 0.15, 0.1, 0, 0.15},
+                                                  {0.2, 0.15, 0.1, 0, 0.15},
+                                                  {0.15, 0.15, 0.1, 0, 0.15}};
+    struct plateau plateau = PLATEAU_START;
+    double factor = 1;
+    for (size_t epoch = 0; epoch < COUNT_OF(rates); epoch++) {
+        factor = plateau_step(&plateau, &config, factor, 1);
+        for (size_t group = 0; group <= config.group_count; group++) {
+            struct optimizer_config settings = groups_settings(&config, group);
+            cr_expect_float_eq(plateau_floored(&settings, factor) * settings.learning_rate,
+                               rates[epoch][group], 1e-12, "epoch %zu, group %zu", epoch, group);
+        }
+    }
 }
