@@ -162,6 +162,48 @@ def test_a_write_to_a_trained_parameter_gets_one_warning(open_client, warned, pl
     assert 'changed the parameter "weight"' in warning
 
 
+def fit_with(change, step, model, client):
+    """Calls `change` in that step, or with None before the loop."""
+    with Worker(model, len(X), client=client) as worker:
+        if step is None:
+            change()
+        for rows in worker.slots():
+            if worker.slot.step == step:
+                change()
+            loss = mse_loss(model(X[rows]), X[rows].cos())
+            loss.backward()
+            worker.push(loss)
+
+
+@pytest.mark.parametrize("step", [None, 5])
+def test_weights_loaded_too_late_get_one_warning(open_client, warned, step):
+    model, saved = nn.Linear(4, 4), nn.Linear(4, 4).state_dict()
+    fit_with(lambda: model.load_state_dict(saved), step, model, open_client()[1])
+    warning, = warned()
+    assert 'changed the parameter "weight"' in warning and "before making the Worker" in warning
+
+
+def test_a_parameter_that_each_slot_puts_back_gets_no_warning(open_client, warned):
+    model = nn.Linear(4, 4)
+    fit(model, open_client()[1], before_push=lambda: model.weight.detach().neg_().neg_())
+    assert not warned()
+
+
+def test_a_parameter_frozen_too_late_gets_one_warning(open_client, warned):
+    model = nn.Linear(4, 4)
+    fit_with(lambda: model.bias.requires_grad_(False), 5, model, open_client()[1])
+    warning, = warned()
+    assert 'froze "bias" after' in warning
+
+
+@pytest.mark.parametrize("step", [None, 5, 19])
+@pytest.mark.parametrize("name", ["1", "2"], ids=["replaced", "added"])
+def test_a_module_that_comes_too_late_is_an_error(open_client, name, step):
+    model = nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 4))
+    with pytest.raises(InvalidError, match=f'"{name}.weight" came into the model after'):
+        fit_with(lambda: model.add_module(name, nn.Linear(4, 4)), step, model, open_client()[1])
+
+
 @pytest.mark.parametrize("backward_until, clears", [(0, False), (5, False), (20, True)])
 def test_a_push_without_a_gradient_gets_one_warning(open_client, warned, backward_until, clears):
     model = nn.Linear(4, 4)

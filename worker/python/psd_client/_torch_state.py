@@ -182,6 +182,16 @@ class ModelState:
                        {entry.name for entry in self.constants})
         self.on_cpu = all(entry.tensor.is_cpu for entry in entries)
         self._changing: list[Entry] = [*self.trained, *self.statistics]
+        self._model = model
+
+    def check_parameters(self) -> None:
+        """psd trains only what was declared."""
+        known = {id(entry.tensor) for entry in (*self._changing, *self.constants)}
+        for name, parameter in self._model.named_parameters():
+            if parameter.requires_grad and id(parameter) not in known:
+                raise InvalidError(
+                    f'the parameter "{name}" came into the model after the Worker was made, so psd '
+                    "neither trains nor stores it; add or replace modules before making the Worker")
 
     def declaration(self) -> dict[str, Any]:
         """The arguments of Client.declare that describe the variables."""

@@ -14,7 +14,7 @@ from ._arrays import Floats, Gradients, Variables
 from ._client import Client, Slot
 from ._errors import InvalidError
 from ._handle import Warnings
-from ._torch_state import Entry, ModelState, checksum, to_floats
+from ._torch_state import Entry, ModelState, Trained, checksum, to_floats
 
 AUDIT_INTERVAL_MAX = 256  # Slots.
 NAMES_SHOWN_MAX = 5
@@ -65,13 +65,17 @@ def before_each_step(notice: Callable[[Any], None]) -> Iterator[None]:
 
 class Watch:
     """Reading the whole model costs too much for every slot, and a loop does much the same each
-    time. So only some slots are audited: the 1st, 2nd, 4th and so on, and then every 256th."""
+    time. So only some slots are audited: the 1st, 2nd, 4th and so on, and then every 256th.
+    The others see only the writes that PyTorch counts, which leaves out those through `.data`."""
 
     def __init__(self, state: ModelState, warnings: Warnings) -> None:
         self._state, self._warnings = state, warnings
         self._slots = 0
         self._is_audit = False
-        self._checksums: dict[Entry, int] = {}  # Of what must not change before the next slot.
+        # Of what must not change before the next slot.
+        self._checksums: dict[Entry, int] = {it: checksum(it.tensor) for it in state.trained}
+        self._versions: dict[Entry, int] = {}
+        self._put_back: set[Entry] = set()  # Those that an audit found written to, yet the same.
         self._writes: dict[str, int] = {}  # To each gradient, in this slot.
         self._has_trained = False
         self._epoch: Optional[int] = None
@@ -96,6 +100,7 @@ class Watch:
                           or self._slots % AUDIT_INTERVAL_MAX == 0)
         self._checksums = {entry: checksum(entry.tensor)
                            for entry in (self._state.trained if self._is_audit else ())}
+        self._versions = {entry: entry.tensor._version for entry in self._state.trained}
         if self._epoch is None:  # These may be compressed, which must not pass for decay.
             self._unused = {name: min(first, magnitude(slot.values[name]))
                             for name, first in self._unused.items()}
@@ -108,6 +113,7 @@ class Watch:
         for constant in self._state.constants:
             constant.check(thoroughly=self._is_audit)
         if self._is_audit:
+            self._state.check_parameters()
             self._checksums.update((it, checksum(it.tensor)) for it in self._state.statistics)
         self._writes = {it.name: it.gradient_writes() for it in self._state.trained}
 
@@ -117,6 +123,12 @@ class Watch:
         most = max(self._writes.values())
         self._unused = {name: first for name, first in self._unused.items()
                         if not (self._writes[name] == most > 0 or gradients[name].any())}
+        frozen = [it.name for it in self._state.trained
+                  if not (it.tensor.requires_grad or gradients[it.name].any())]
+        if frozen:
+            self._warnings.give("frozen", (
+                f"the script froze {listed(frozen)} after making the Worker, so any momentum and "
+                "weight decay still apply, where PyTorch skips what is frozen; freeze it before"))
         if most > 0 and self._has_trained:
             return
         if any(gradients[name].any() for name in self._writes):
@@ -126,25 +138,30 @@ class Watch:
                 "no parameter has a gradient at push(), so this slot trains nothing; call "
                 "loss.backward() before push(), and no zero_grad() between them"))
 
-    def after_push(self) -> None:
-        """Before the next slot's values overwrite the model's."""
-        for entry, expected in self._checksums.items():
-            tensor = entry.tensor
-            if checksum(tensor) == expected:
-                continue
-            if tensor.requires_grad:
+    def before_load(self) -> None:
+        """Before psd's values overwrite the model's."""
+        written = {it for it, version in self._versions.items() if it.tensor._version != version}
+        changed = [it for it, expected in self._checksums.items()
+                   if checksum(it.tensor) != expected]
+        if self._is_audit:
+            self._put_back |= written.difference(changed)
+        changed += [it for it in self._versions if it in written and it not in self._put_back]
+        self._checksums, self._versions = {}, {}
+        for entry in changed:
+            if isinstance(entry, Trained):
                 self._warnings.give("write", (
                     f'the script changed the parameter "{entry.name}", which has no lasting '
-                    "effect, as psd updates the parameters; remove any optimizer.step(), and "
-                    "apply a constraint in forward()"))
+                    "effect, as psd updates the parameters; load or set first values before making "
+                    "the Worker, remove any optimizer.step(), and apply a constraint in forward()"))
                 continue
             late = f'"{entry.name}" changed after push(), which is lost; change it before push()'
-            if isinstance(tensor, torch.nn.Parameter):
+            if isinstance(entry.tensor, torch.nn.Parameter):
                 raise InvalidError(late)
             self._warnings.give("late", late)
 
     def end(self, values: Variables) -> None:
         self._warn_of_decay(values)
+        self._state.check_parameters()
         for constant in self._state.constants:
             constant.check(thoroughly=True)
 

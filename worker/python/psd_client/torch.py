@@ -155,6 +155,7 @@ class Worker:
 
     def _training_slots(self, seed: Callable[[int], None]) -> Iterator[Slot]:
         """Answers the evaluation slots in between."""
+        self._watch.before_load()
         self._evaluator.examine_rmse(self._own_rows)
         with self._watch.optimizers():
             for slot in self.client.slots():
@@ -167,7 +168,7 @@ class Worker:
                 self._state.begin(slot.gradients)
                 self.slot = slot
                 yield slot
-                self._watch.after_push()
+                self._watch.before_load()
         if self.result and self.result["weights_digest"]:  # Else it was stopped before it began.
             values = self.client.values(frozen=False)
             self._state.load(values)
