@@ -78,6 +78,9 @@ bool client_forecast(struct client *client, struct work *work);
 /* Likewise any training slot. False unless it has rows, and could come to this worker foreseen. */
 bool client_preview(struct client *client, int64_t step, int slot, struct work *work);
 
+/* From now on pushes tell the lead that a slot which was not foreseen is slow to compute. */
+void client_load_ahead(struct client *client);
+
 /* In the job's smallest training slot that has any; 0 without a declaration. */
 int64_t client_fewest_rows(struct client *client);
 

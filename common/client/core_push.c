@@ -67,6 +67,7 @@ static void send_chunks(struct client *client, struct gradient *gradient, int sh
                                   .offset = offset,
                                   .base = gradient->base,
                                   .loss = gradient->loss,
+                                  .loads_ahead = client->loads_ahead,
                                   .size = count * width,
                                   .payload = elements + offset * width,
                                   .region = gradient->memory});

@@ -92,6 +92,7 @@ struct client {
     struct task current;  /* The slot being computed, or else the last one. */
     bool current_is_void; /* The links that it came from are gone. */
     int first_slot;       /* The first that this worker did in that step. */
+    bool loads_ahead;
     struct replica replicas[2];
     struct replica *in_use; /* By `current`; pulls go to the other. */
     struct pull_in_flight pull;

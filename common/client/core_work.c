@@ -360,6 +360,11 @@ bool client_forecast(struct client *client, struct work *work)
            client_preview(client, client->current.work.step + 1, client->first_slot, work);
 }
 
+void client_load_ahead(struct client *client)
+{
+    client->loads_ahead = true;
+}
+
 int64_t client_fewest_rows(struct client *client)
 {
     if (!client->declaration)

@@ -175,7 +175,8 @@ PSD_API const psd_slot *psd_forecast(psd *handle);
 
 /* The training slot of any step and index, so that rows can be loaded far ahead. It has no values
  * or gradient, and lasts until the next psd_preview. NULL if this worker cannot be given such a
- * slot, and in async mode, where no worker's steps can be foreseen. */
+ * slot, and in async mode, where no worker's steps can be foreseen. Once a worker has had a
+ * preview, psd is slower to move slots to it or from it. */
 PSD_API const psd_slot *psd_preview(psd *handle, int64_t step, int index);
 
 /* After psd_declare: the rows in the job's smallest training slot. 0 if that is not known. */

@@ -297,6 +297,8 @@ const psd_slot *psd_preview(psd *handle, int64_t step, int index)
     struct work work;
     bool known = client_preview(client, step, index, &work) &&
                  present(handle, client, &work, &handle->previewed_rows, &handle->previewed);
+    if (known)
+        client_load_ahead(client);
     session_leave(handle->session);
     return known ? &handle->previewed : NULL;
 }

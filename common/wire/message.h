@@ -102,6 +102,7 @@ struct message {
     int64_t kind /* enum work_kind */, view /* enum view */, verdict /* enum verdict */;
     int64_t step, base, slot, epoch, first, rows, offset, count, chunk, steps, epoch_steps;
     int64_t durable, trained, array, model, strict, rankings, watch, extended; /* Booleans. */
+    int64_t loads_ahead;                                                       /* Another. */
     int64_t only_class;                                                        /* From 1. */
     double loss, validation_loss, metric, factor;
     /* Never NULL in a received message, and valid as long as it is; NULL sends as empty. */

@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 import threading
+import time
 import venv
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
@@ -185,6 +186,29 @@ def test_a_preview_is_the_slot_that_comes(make_job):
             assert (rows.tolist(), seed) == (slot.rows.tolist(), slot.seed)
             client.push(1)
     assert not previews
+
+
+def test_workers_that_load_ahead_keep_their_slots_until_one_is_a_second_late(make_job):
+    job = make_job(own_model({"train.epochs": 10, "timeouts.worker": 300}, workers=2))
+    job.start_shards()
+    released, pushed_at, waits = threading.Event(), {}, []
+
+    def work(client):
+        client.declare(first_values(), len(X))
+        client.preview(0, 0)
+        for slot in client.slots():
+            if client.task == 1:
+                released.wait(0.02 if slot.step < 15 else DEADLINE_SECONDS)
+            elif slot.index == 1 and not released.is_set():
+                waits.append(time.monotonic() - pushed_at.get(slot.step - 1, 0))
+                released.set()
+            if client.task == 0:
+                pushed_at[slot.step] = time.monotonic()
+            client.push(1)
+
+    with Client(job.file, 0) as quick, Client(job.file, 1) as slow, ThreadPoolExecutor() as pool:
+        list(pool.map(work, (quick, slow)))
+    assert waits[0] >= 1
 
 
 @pytest.mark.parametrize("rows, changes, fewest", [

@@ -5,6 +5,9 @@
 
 #define PROBE_INTERVAL_MIN_US (100 * MILLISECOND)
 
+/* How late a slot must be to go to a worker that loads ahead: a second, and so many usual steps. */
+#define LOADER_PATIENCE_STEPS 16
+
 void dealer_init(struct dealer *dealer, struct slots *slots, struct members *members,
                  struct shards *shards, const struct progress *progress)
 {
@@ -186,9 +189,12 @@ static void deal(struct dealer *dealer, struct round *round)
 static void reassign(struct dealer *dealer, struct round *round, int slot)
 {
     const struct pace *paces = dealer->stragglers.paces;
+    bool is_long_overdue = dealer->node->now_us - round->dealt_us >=
+                           MAX_OF(SECOND, LOADER_PATIENCE_STEPS * dealer->slots->step_us);
     int best = NOBODY;
     for (int task = 0; task < dealer->members->count && !round->pinned; task++)
         if (task != round->slots[slot].owner && load_in(dealer, task, round) == 0 &&
+            (is_long_overdue || !dealer->accounts[task].loads_ahead) &&
             (best == NOBODY || paces[task].slot_us < paces[best].slot_us))
             best = task;
     if (round_note_lacking(round, slot, best != NOBODY))
@@ -255,7 +261,9 @@ static bool settle(struct dealer *dealer, int task, struct assignment answered, 
     if (!owed)
         return false;
     memmove(owed, owed + 1, (size_t)(account->owed + --account->owed_count - owed) * sizeof *owed);
-    if (answered.kind == WORK_TRAIN)
+    if (account->loads_ahead) /* Its pace says nothing, so it counts as new. */
+        stragglers_set_present(&dealer->stragglers, task, true);
+    else if (answered.kind == WORK_TRAIN)
         stragglers_note(&dealer->stragglers, task, now_us - account->busy_since_us);
     /* The barrier's wait since the answer before this one was a wait for this worker. */
     if (computed && slots_round(dealer->slots, answered.step)) {
@@ -293,6 +301,7 @@ enum status dealer_hear(struct dealer *dealer, int task, const struct message *m
                              "a push for step %" PRId64 ", which has not been handed out",
                              message->step);
         about.kind = message->step == STEP_INIT ? WORK_INIT : WORK_TRAIN;
+        dealer->accounts[task].loads_ahead = message->loads_ahead;
         if (message->offset == 0) /* Its last chunk. */
             settle(dealer, task, about, true);
         break;

@@ -4,7 +4,9 @@
  *   - A worker that still owes earlier work gets nothing, so a frozen one is passed over.
  *   - A worker several times slower than the median gets a smaller share, often none, and now and
  *     then a second copy of a slot, to see whether it has recovered.
- *   - When a round is overdue, each shard says what it lacks, and idle workers compute it again. */
+ *   - When a round is overdue, each shard says what it lacks, and idle workers compute it again.
+ *   - A worker that loads its usual slots ahead is quick or slow as its loader happens to be, and
+ *     slow at any other slot. So it keeps its share, and gets another's slot only after a while. */
 #ifndef PSD_CORE_DEALER_H
 #define PSD_CORE_DEALER_H
 
@@ -24,6 +26,7 @@ struct account {
     struct assignment *owed; /* Unanswered, oldest first. */
     size_t owed_count, owed_capacity;
     int load; /* While a round is dealt: its share so far, or NOBODY if it can have none. */
+    bool loads_ahead;
     int64_t busy_since_us, probe_us;
     int64_t slots_done, verdicts[VERDICT_COUNT], waited_us;
 };
