@@ -16,10 +16,16 @@ def column(job, name):
         return [float(row[name]) for row in csv.DictReader(history)]
 
 
-def test_plateau_lowers_the_rate_on_every_shard_and_survives_a_rollback(make_job):
+@pytest.mark.parametrize("changes, recorded, applied", [
+    ({}, [1, 1, 1, 0.5, 0.5, 0.25], [1, 1, 1, 0.5, 0.5, 0.25]),
+    ({"optimizer.groups": [{"match": ["w"], "learning_rate": 2}],
+      "optimizer.min_learning_rate": 0.5}, [1, 1, 1, 0.5, 0.5, 0.5], [2, 2, 2, 1, 1, 0.5])])
+def test_plateau_lowers_the_rate_on_every_shard_and_survives_a_rollback(make_job, changes, recorded,
+                                                                        applied):
     job = make_job(scripted({
         "train.epochs": 6, "train.history": "history.csv", "state.every_steps": 1,
-        "optimizer.schedule": "plateau", "optimizer.patience": 1, "optimizer.factor": 0.5}))
+        "optimizer.schedule": "plateau", "optimizer.patience": 1, "optimizer.factor": 0.5,
+        **changes}))
     shards = job.start_shards()
 
     def stall_until(worker, last_step):
@@ -37,9 +43,8 @@ def test_plateau_lowers_the_rate_on_every_shard_and_survives_a_rollback(make_job
         stall_until(worker, 6)
         worker.lead.send(frame("score", kind="validation", step=6, loss=1.0))
         assert worker.outcome()["state"] == "finished"
-    rates = [1, 1, 1, 0.5, 0.5, 0.25]
-    assert column(job, "learning_rate") == rates
-    assert set(job.weights()["w"]) == {sum(rates)}
+    assert column(job, "learning_rate") == recorded
+    assert set(job.weights()["w"]) == {sum(applied)}
 
 
 def test_the_history_has_the_norm_before_clipping(make_job):

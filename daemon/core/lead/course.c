@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "common/base/text.h"
+#include "common/job/plateau.h"
 #include "common/job/schedule.h"
 
 /* A job of more epochs than this logs at most one a second. */
@@ -38,8 +39,9 @@ static enum metric metric_of(const struct course *course)
 static double rate_at(const struct course *course, int64_t step)
 {
     const struct plan *plan = &course->slots->model->plan;
-    return schedule_rate(&course->node->config->optimizer, step, plan->epoch_steps, plan->steps) *
-           course->progress.rate_factor;
+    const struct optimizer_config *optimizer = &course->node->config->optimizer;
+    return schedule_rate(optimizer, step, plan->epoch_steps, plan->steps) *
+           plateau_floored(optimizer, course->progress.rate_factor);
 }
 
 static void log_epoch(struct course *course)
@@ -106,9 +108,9 @@ bool course_validate(struct course *course, const struct measures *validation)
     bool improved =
         progress_validate(&course->progress, validation, course->node->config->train.stop_metric);
     log_epoch(course);
-    double factor = course->progress.rate_factor;
+    double rate = rate_at(course, row->step);
     progress_review_rate(&course->progress, &course->node->config->optimizer);
-    if (course->progress.rate_factor != factor)
+    if (rate_at(course, row->step) != rate)
         say(course->node, LEVEL_INFO,
             "the validation loss has levelled off; the learning rate falls to %s",
             text_figure(rate_at(course, row->step)).text);
