@@ -68,6 +68,9 @@ static void check_agreement(const char *digest, int64_t step, bool finished)
                   step);
     if (memcmp(stored, world.output, size) != 0)
         violation("the last checkpoint holds other weights than the output");
+    if (finished && scenario->plan.rows[SET_VALIDATION].total > 0 &&
+        step % scenario->plan.epoch_steps == 0 && disk_validated_step() != step)
+        violation("the last checkpoint is from before the last validation");
 }
 
 /* An unknown auc passes only where there can be none. */

@@ -207,6 +207,16 @@ int64_t disk_export(float *values)
     return newest ? newest->snapshot->id.step : -1;
 }
 
+int64_t disk_validated_step(void)
+{
+    const struct stored *newest = next_common(world.disks[0].checkpoints);
+    json_t *record = must(json_loads(newest->snapshot->record, 0, NULL));
+    int64_t step =
+        json_integer_value(json_object_get(json_object_get(record, "progress"), "validated_step"));
+    json_decref(record);
+    return step;
+}
+
 void disk_damage_newest(int shard)
 {
     world.disks[shard].checkpoints->damaged = true;

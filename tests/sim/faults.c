@@ -128,6 +128,24 @@ static void stop_job(void)
         user_start(SIM_USERS, true);
 }
 
+/* A checkpoint taken then is of the last step, and yet not of the final state. */
+static bool is_in_last_validation(const struct job *job)
+{
+    return job && job->state == JOB_VALIDATING && job_step(job) == world.scenario.last_step;
+}
+
+static void terminate(struct process *shard)
+{
+    if (shard->frozen_until_us > world.now_us)
+        return;
+    trace(shard, "gets SIGTERM");
+    world.coverage.terminated_in_last_validation += is_in_last_validation(lead_job());
+    shard->terminated = true;
+    server_set_time(shard->server, world.now_us);
+    server_terminate(shard->server);
+    process_settle(shard);
+}
+
 static void harm(struct process *process)
 {
     bool is_shard = process->kind == PROCESS_SHARD;
@@ -151,13 +169,8 @@ static void harm(struct process *process)
         kill_process(process, true);
         break;
     case 4:
-        if (is_shard && process->frozen_until_us <= world.now_us) {
-            trace(process, "gets SIGTERM");
-            process->terminated = true;
-            server_set_time(process->server, world.now_us);
-            server_terminate(process->server);
-            process_settle(process);
-        }
+        if (is_shard)
+            terminate(process);
         break;
     case 5:
         if (is_shard)
@@ -198,9 +211,10 @@ void faults_inject(void)
         return;
     world.faults_left--;
     world.coverage.ending_faults += job && job_step(job) == world.scenario.last_step;
-    /* Losing a shard must not be taken for losing a worker. */
-    if (config->sync.on_worker_loss != WORKER_LOSS_ABORT)
+    if (config->state.dir && is_in_last_validation(job) && one_in(2))
+        terminate(process_find(PROCESS_SHARD, 0));
+    else if (config->sync.on_worker_loss != WORKER_LOSS_ABORT)
         harm(process);
-    else if (harms_shard)
+    else if (harms_shard) /* Losing a shard must not be taken for losing a worker. */
         kill_process(process, false);
 }

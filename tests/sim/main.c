@@ -29,6 +29,8 @@ static const struct {
     {"writes resent", offsetof(struct coverage, resends), 3},
     {"faults after the last step", offsetof(struct coverage, ending_faults), 200},
     {"shards lost in the ending", offsetof(struct coverage, ending_crashes), 20},
+    {"SIGTERMs in the last validation", offsetof(struct coverage, terminated_in_last_validation),
+     3},
     {"steps saved again once validated", offsetof(struct coverage, saved_again), 2},
     {"stops", offsetof(struct coverage, stops), 50},
     {"stops in a validation", offsetof(struct coverage, stops_in_validation), 3},

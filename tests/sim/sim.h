@@ -122,7 +122,8 @@ struct coverage {
     int64_t events, orphans, overdue, rollbacks, shards_apart, partial_chunks, fenced, fallbacks,
         resends, ending_faults, ending_crashes, saved_again, stops, stops_in_validation,
         stops_rolled_back, best_exports, rewrites, auc_stops, last_histories, doomed, clipped,
-        unclipped, rate_cuts, lost_in_measuring, frozen_reads, frozen_sources_lost;
+        unclipped, rate_cuts, lost_in_measuring, frozen_reads, frozen_sources_lost,
+        terminated_in_last_validation;
 };
 
 struct world {
@@ -224,6 +225,8 @@ bool disk_is_read_first(struct checkpoint_id id);
 void disk_damage_newest(int shard);
 /* What `psctl export --offline` would write. Returns its step. */
 int64_t disk_export(float *values);
+/* The last step whose validation is in that checkpoint. */
+int64_t disk_validated_step(void);
 
 /* faults.c */
 void faults_inject(void);
