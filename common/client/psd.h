@@ -95,6 +95,28 @@ typedef enum psd_metric { PSD_NO_METRIC, PSD_ACCURACY, PSD_RMSE } psd_metric;
 
 #define PSD_MEANS_MAX 8
 
+#define PSD_TABLES_MAX 256
+#define PSD_TABLE_WIDTH_MAX 4096
+
+/* An embedding table: rows of float32 under any 64-bit keys, which psd makes as they are used. */
+typedef struct psd_table {
+    size_t size;
+    const char *name; /* The model file has NAME.keys and NAME.weight. */
+    int width;
+    float scale;          /* A new row's values are uniform within this. */
+    int64_t min_count;    /* A key gets its row in this many'th step that pushes it. */
+    int64_t expire_steps; /* A row that so many steps in turn do not push is gone; 0 for never. */
+    /* Optional: the rows to start from, by ascending key. They are not copied, so they must stay
+     * as they are until psd_close. They may lie in a mapped file, at any alignment. */
+    const void *keys;   /* int64_t[count] */
+    const void *values; /* float[count][width] */
+    size_t count;
+} psd_table;
+#define PSD_TABLE_INIT                                                         \
+    {                                                                          \
+        .size = sizeof(psd_table), .width = 16, .scale = 0.01f, .min_count = 1 \
+    }
+
 /* Every worker must declare the same, but for `build`. */
 typedef struct psd_model {
     size_t size;
@@ -117,6 +139,8 @@ typedef struct psd_model {
     size_t frozen_count;
     /* Optional, for tied weights: a further name, the variable's name, and so on, then NULL. */
     const char *const *aliases;
+    const psd_table *tables; /* Optional. With some, there need be no variables. */
+    size_t table_count;
 } psd_model;
 #define PSD_MODEL_INIT            \
     {                             \
@@ -156,6 +180,21 @@ PSD_API void psd_unpin(psd_pin *pin);
 /* Optional: says that the gradient is final from element `offset` to its end, so that this part
  * travels while the rest is computed. */
 PSD_API psd_status psd_push_from(psd *handle, size_t offset);
+
+/* Copies the rows of `count` keys, which may repeat, from the table of that index, as they are at
+ * the held slot's step. A key without a row reads as zeros, or in training as its first values if
+ * this step would give it one. If the slot is no longer needed, all read as zeros. */
+PSD_API psd_status psd_lookup(psd *handle, size_t table, const int64_t *keys, size_t count,
+                              float *rows);
+
+/* Optional: asks for rows without waiting, for the held slot or else for the one that psd_forecast
+ * has just given. The table's next psd_lookup then finds them here, if it has the same keys. */
+PSD_API psd_status psd_prefetch(psd *handle, size_t table, const int64_t *keys, size_t count);
+
+/* In a training slot, before psd_push: adds a row of `gradients` to each key's gradient, which is
+ * that of the slot's mean loss. Only keys that are pushed count as used, or change. */
+PSD_API psd_status psd_push_rows(psd *handle, size_t table, const int64_t *keys, size_t count,
+                                 const float *gradients);
 
 /* Both are optional, for a slot of an evaluation, before psd_push; they copy what they need.
  * psd_report takes the mean over the slot's rows for each of the model's `mean_names`. psd_rank

@@ -213,6 +213,7 @@ void config_free(struct config *config)
     names_fini(&data->validation.further);
     names_fini(&data->test.further);
     names_fini(&config->model.class_weight.classes);
+    names_fini(&config->model.embeddings.columns);
     for (size_t i = 0; i < config->optimizer.group_count; i++)
         names_fini(&config->optimizer.groups[i].match);
     for (size_t i = 0; i < config->variable_count; i++) {
@@ -235,6 +236,7 @@ void config_free(struct config *config)
         data->test.labels,
         data->label,
         data->weight,
+        data->cache_dir,
         data->format.encoding,
         data->format.delimiter,
         config->model.class_weight.weights,

@@ -17,6 +17,9 @@
 #define CONFIG_STALENESS_MAX 4096
 #define CONFIG_KEEP_MAX 100
 #define CONFIG_GROUPS_MAX 256
+#define TABLE_WIDTH_MAX 4096      /* Elements in a row of an embedding table. */
+#define TABLE_STEPS_MAX INT32_MAX /* In a job with tables, and so in min_count and expire_steps. \
+                                   */
 #define SHARED_VARIABLES_MAX 4096
 #define SHARED_NAME_MAX 128   /* Bytes. */
 #define SHARED_VALUES_MAX 256 /* Elements of one shared variable. */
@@ -42,6 +45,8 @@ enum optimizer_kind {
     OPTIMIZER_ADAGRAD,
     OPTIMIZER_RMSPROP,
 };
+enum row_optimizer { ROWS_ADAGRAD, ROWS_ROWWISE_ADAGRAD, ROWS_SGD, ROWS_ADAM };
+enum interaction { INTERACTION_NONE, INTERACTION_FM };
 enum schedule {
     SCHEDULE_CONSTANT,
     SCHEDULE_COSINE,
@@ -60,6 +65,8 @@ enum date_order { DATE_ORDER_UNKNOWN, DATE_MONTH_FIRST, DATE_DAY_FIRST };
 extern const char *const activation_names[];
 extern const char *const loss_names[];
 extern const char *const optimizer_names[];
+extern const char *const row_optimizer_names[];
+extern const char *const interaction_names[];
 extern const char *const stop_metric_names[];
 extern const char *const header_names[];
 extern const char *const date_order_names[];
@@ -87,6 +94,13 @@ struct optimizer_group {
     double learning_rate, weight_decay; /* The optimizer's own unless the group sets them. */
 };
 
+/* For the rows of embedding tables. The schedule and the clipping are the dense optimizer's. */
+struct row_optimizer_config {
+    enum row_optimizer kind;
+    double learning_rate, beta1, beta2, initial_accumulator;
+    double epsilon; /* 0 for PyTorch's default. */
+};
+
 /* Every field holds PyTorch's default for the chosen optimizer unless the file sets it. */
 struct optimizer_config {
     enum optimizer_kind kind;
@@ -104,6 +118,15 @@ struct optimizer_config {
     double clip_norm; /* 0 without clipping. */
     struct optimizer_group *groups;
     size_t group_count;
+    struct row_optimizer_config embeddings;
+};
+
+struct embeddings_config {
+    struct names columns; /* Names, indexes or shell patterns. None without the section. */
+    int dim;
+    enum interaction interaction;
+    double scale;
+    int64_t min_count, expire_steps; /* The second is 0 for never. */
 };
 
 struct class_weights {
@@ -138,6 +161,7 @@ struct data_config {
     struct format_config format;
     enum missing missing;
     enum normalize normalize;
+    char *cache_dir; /* Or NULL. */
 };
 
 struct shared_config {
@@ -170,6 +194,7 @@ struct config {
         size_t layer_count; /* 0 without a `model` section. */
         enum loss loss;
         struct class_weights class_weight;
+        struct embeddings_config embeddings;
         char *init;
     } model;
     struct optimizer_config optimizer;

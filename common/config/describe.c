@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "common/base/util.h"
+#include "common/config/scalar.h"
 #include "common/config/schema.h"
 
 /* Below, NULL is a lack of memory, and JSON's null is a key that is not set. */
@@ -48,6 +49,14 @@ static json_t *describe_whole(const struct key *key, int64_t value)
     if (key->type == KEY_BOOL)
         return json_boolean(value);
     return key->words ? json_string(key->words[value]) : json_integer(value);
+}
+
+static json_t *describe_real(const struct key *key, double value)
+{
+    double preset;
+    if (key->flags & KEY_QUIET && scalar_real(key->preset, &preset) && value == preset)
+        return json_null();
+    return value == 0 ? describe_whole(key, 0) : describe_number(value);
 }
 
 static json_t *describe_text(const char *text)
@@ -135,8 +144,7 @@ static json_t *describe_key(const struct config *config, const struct key *key, 
     case KEY_INT64:
         return describe_whole(key, *(const int64_t *)field);
     case KEY_REAL:
-        return *(const double *)field == 0 ? describe_whole(key, 0)
-                                           : describe_number(*(const double *)field);
+        return describe_real(key, *(const double *)field);
     case KEY_SECONDS:
         return *(const int64_t *)field == NEVER
                    ? json_string(key->or_word)

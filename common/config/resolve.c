@@ -132,12 +132,14 @@ static enum status check_plain_sync(struct reader *reader)
 {
     const struct config *config = reader->config;
     const struct optimizer_config *optimizer = &config->optimizer;
-    const char *path = optimizer->clip_norm > 0              ? "optimizer.clip_norm"
-                       : optimizer->group_count              ? "optimizer.groups"
-                       : optimizer->initial_accumulator > 0  ? "optimizer.initial_accumulator"
-                       : optimizer->schedule > SCHEDULE_STEP ? "optimizer.schedule"
-                       : config->train.drop_last             ? "train.drop_last"
-                                                             : NULL;
+    const char *path = optimizer->clip_norm > 0                   ? "optimizer.clip_norm"
+                       : optimizer->group_count                   ? "optimizer.groups"
+                       : optimizer->initial_accumulator > 0       ? "optimizer.initial_accumulator"
+                       : optimizer->schedule > SCHEDULE_STEP      ? "optimizer.schedule"
+                       : config->train.drop_last                  ? "train.drop_last"
+                       : config->model.embeddings.columns.count   ? "model.embeddings"
+                       : is_given(reader, "optimizer.embeddings") ? "optimizer.embeddings"
+                                                                  : NULL;
     if (!path || !(config->sync.async || config->sync.backup_workers))
         return STATUS_OK;
     bool is_schedule = strcmp(path, "optimizer.schedule") == 0;
@@ -195,6 +197,11 @@ static enum status check_training(struct reader *reader)
         return refuse(reader, "model.loss",
                       "cross_entropy needs a unit for each class, but the last layer has one; "
                       "use units: auto, or binary_cross_entropy");
+    if (layers && !config->model.embeddings.columns.count &&
+        is_given(reader, "optimizer.embeddings"))
+        return refuse(
+            reader, "optimizer.embeddings",
+            "optimizer.embeddings applies only with model.embeddings; add that, or remove it");
     if (data->validation.features && data->validation_split > 0)
         return refuse(reader, "data.validation_split",
                       "data has both validation and validation_split; keep one");

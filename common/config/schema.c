@@ -17,6 +17,8 @@ const char *const stop_metric_names[] = {"loss", "accuracy", "auc", "rmse", NULL
 const char *const header_names[] = {"auto", "true", "false", NULL};
 const char *const date_order_names[] = {"auto", "month_first", "day_first", NULL};
 const char *const optimizer_names[] = {"sgd", "adam", "adamw", "adagrad", "rmsprop", NULL};
+const char *const row_optimizer_names[] = {"adagrad", "rowwise_adagrad", "sgd", "adam", NULL};
+const char *const interaction_names[] = {"none", "fm", NULL};
 
 static bool trains(const struct config *config)
 {
@@ -83,6 +85,32 @@ static bool has_plateau(const struct config *config)
     return config->optimizer.schedule == SCHEDULE_PLATEAU;
 }
 
+static bool has_embeddings(const struct config *config)
+{
+    return config->model.embeddings.columns.count > 0;
+}
+
+static bool rows_use_adam(const struct config *config)
+{
+    return config->optimizer.embeddings.kind == ROWS_ADAM;
+}
+
+static bool rows_adapt(const struct config *config)
+{
+    return config->optimizer.embeddings.kind != ROWS_SGD;
+}
+
+static bool rows_use_adagrad(const struct config *config)
+{
+    return rows_adapt(config) && !rows_use_adam(config);
+}
+
+static const struct condition with_embeddings = {has_embeddings, "with model.embeddings.columns"},
+                              with_row_adam = {rows_use_adam, "to adam"},
+                              with_row_epsilon = {rows_adapt,
+                                                  "to adagrad, rowwise_adagrad and adam"},
+                              with_row_adagrad = {rows_use_adagrad,
+                                                  "to adagrad and rowwise_adagrad"};
 static const struct condition with_adagrad = {is_adagrad, "to adagrad"},
                               with_one_cycle = {has_one_cycle, "with optimizer.schedule one_cycle"},
                               with_plateau = {has_plateau, "with optimizer.schedule plateau"};
@@ -139,10 +167,26 @@ static const struct key layer_keys[] = {
     {0},
 };
 
+static const struct key embedding_keys[] = {
+    {"columns", KEY_NAMES, AT(model.embeddings.columns), KEY_SETTING | KEY_REQUIRED},
+    {"dim", KEY_INT, AT(model.embeddings.dim), KEY_SETTING, "16", RANGE(1, TABLE_WIDTH_MAX),
+     .only = &with_embeddings},
+    {"interaction", KEY_CHOICE, AT(model.embeddings.interaction), KEY_SETTING,
+     .words = interaction_names, .only = &with_embeddings},
+    {"scale", KEY_REAL, AT(model.embeddings.scale), KEY_SETTING, "0.01", RANGE(0, 1e30),
+     .only = &with_embeddings},
+    {"min_count", KEY_INT64, AT(model.embeddings.min_count), KEY_SETTING, "1",
+     RANGE(1, TABLE_STEPS_MAX), .only = &with_embeddings},
+    {"expire_steps", KEY_INT64, AT(model.embeddings.expire_steps), KEY_SETTING,
+     RANGE(1, TABLE_STEPS_MAX), .or_word = "never", .only = &with_embeddings},
+    {0},
+};
+
 static const struct key model_keys[] = {
     {"layers", KEY_LAYERS, .flags = KEY_SETTING | KEY_REQUIRED, .members = layer_keys},
     {"loss", KEY_CHOICE, AT(model.loss), KEY_SETTING | KEY_REQUIRED, .words = loss_names},
     {"class_weight", KEY_WEIGHTS, AT(model.class_weight), KEY_SETTING, .only = &with_classes},
+    {"embeddings", KEY_SECTION, .members = embedding_keys},
     {"init", KEY_PATH, AT(model.init)},
     {0},
 };
@@ -151,6 +195,22 @@ static const struct key group_keys[] = {
     {"match", KEY_NAMES, IN_GROUP(match), KEY_SETTING | KEY_REQUIRED},
     {"learning_rate", KEY_REAL, IN_GROUP(learning_rate), KEY_SETTING, RANGE(0, INFINITY)},
     {"weight_decay", KEY_REAL, IN_GROUP(weight_decay), KEY_SETTING, RANGE(0, INFINITY)},
+    {0},
+};
+
+static const struct key row_optimizer_keys[] = {
+    {"name", KEY_CHOICE, AT(optimizer.embeddings.kind), KEY_SETTING | KEY_ZERO_UNSET,
+     .words = row_optimizer_names},
+    {"learning_rate", KEY_REAL, AT(optimizer.embeddings.learning_rate),
+     KEY_SETTING | KEY_QUIET | KEY_ABOVE_MIN, "0.02", RANGE(0, INFINITY)},
+    {"beta1", KEY_REAL, AT(optimizer.embeddings.beta1), KEY_SETTING | KEY_BELOW_MAX, "0.9",
+     RANGE(0, 1), .only = &with_row_adam},
+    {"beta2", KEY_REAL, AT(optimizer.embeddings.beta2), KEY_SETTING | KEY_BELOW_MAX, "0.999",
+     RANGE(0, 1), .only = &with_row_adam},
+    {"epsilon", KEY_REAL, AT(optimizer.embeddings.epsilon),
+     KEY_SETTING | KEY_ABOVE_MIN | KEY_ZERO_UNSET, RANGE(0, INFINITY), .only = &with_row_epsilon},
+    {"initial_accumulator", KEY_REAL, AT(optimizer.embeddings.initial_accumulator),
+     KEY_SETTING | KEY_ZERO_UNSET, RANGE(0, 1e30), .only = &with_row_adagrad},
     {0},
 };
 
@@ -198,6 +258,7 @@ static const struct key optimizer_keys[] = {
     {"clip_norm", KEY_REAL, AT(optimizer.clip_norm), KEY_SETTING | KEY_ABOVE_MIN | KEY_ZERO_UNSET,
      RANGE(0, INFINITY)},
     {"groups", KEY_GROUPS, .flags = KEY_SETTING, .members = group_keys},
+    {"embeddings", KEY_SECTION, .members = row_optimizer_keys},
     {0},
 };
 
@@ -228,6 +289,7 @@ static const struct key data_keys[] = {
     {"date_order", KEY_CHOICE, AT(data.format.date_order), KEY_ZERO_UNSET,
      .words = date_order_names},
     {"skip_rows", KEY_INT64, AT(data.format.skip_rows), KEY_ZERO_UNSET, RANGE(0, COUNT_MAX)},
+    {"cache_dir", KEY_PATH, AT(data.cache_dir)},
     {0},
 };
 

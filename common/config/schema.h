@@ -39,6 +39,7 @@ enum key_flag {
     KEY_ABOVE_MIN = 1 << 3,  /* The range leaves out its lower end... */
     KEY_BELOW_MAX = 1 << 4,  /* ...or its upper. */
     KEY_ZERO_UNSET = 1 << 5, /* A field of 0 means that the key is not set. */
+    KEY_QUIET = 1 << 6,      /* At its preset it counts as not set, as older programs lack it. */
 };
 
 struct condition {

@@ -1,7 +1,9 @@
 #include "common/job/declaration.h"
 
+#include <float.h>
 #include <inttypes.h>
 #include <stdbool.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -106,24 +108,81 @@ static enum status add_alias(struct declaration *declaration, const json_t *json
     return STATUS_OK;
 }
 
+static enum status add_table(struct declaration *declaration, const json_t *json, json_t *seen,
+                             struct error *err)
+{
+    struct table_spec *table = &declaration->tables[declaration->table_count];
+    const json_t *scale = member(json, "scale"), *min_count = member(json, "min_count");
+    const json_t *expire_steps = member(json, "expire_steps");
+    int64_t width;
+    *table = (struct table_spec){text_of(json_object_get(json, "name")), .min_count = 1};
+    if (!table->name || !table->name[0] || strlen(table->name) > TABLE_NAME_MAX)
+        return error_set(err, STATUS_INVALID, "table %zu needs a name of 1 to %d bytes",
+                         declaration->table_count, TABLE_NAME_MAX);
+    for (int i = 0; i < 2; i++) {
+        char name[VARIABLE_NAME_MAX + 1];
+        snprintf(name, sizeof name, "%s%s", table->name,
+                 i ? TABLE_WEIGHT_SUFFIX : TABLE_KEYS_SUFFIX);
+        if (json_object_get(seen, name))
+            return error_set(err, STATUS_INVALID,
+                             "the table \"%s\" is written as \"%s\", a name that is taken",
+                             table->name, name);
+        if (json_object_set_new_nocheck(seen, name, json_null()) != 0)
+            return error_no_memory(err);
+    }
+    if (!read_count(member(json, "width"), TABLE_WIDTH_MAX, &width) || width == 0)
+        return error_set(err, STATUS_INVALID, "the table \"%s\" needs a width of 1 to %d",
+                         table->name, TABLE_WIDTH_MAX);
+    if (scale && !(json_is_number(scale) && json_number_value(scale) >= 0 &&
+                   json_number_value(scale) <= FLT_MAX))
+        return error_set(err, STATUS_INVALID, "the table \"%s\" needs a finite scale from 0",
+                         table->name);
+    if ((min_count &&
+         (!read_count(min_count, TABLE_STEPS_MAX, &table->min_count) || table->min_count == 0)) ||
+        (expire_steps && !read_count(expire_steps, TABLE_STEPS_MAX, &table->expire_steps)))
+        return error_set(
+            err, STATUS_INVALID,
+            "the table \"%s\" needs a min_count from 1 and expire_steps from 0, both up to %d",
+            table->name, TABLE_STEPS_MAX);
+    table->width = (int)width;
+    table->scale = (float)json_number_value(scale);
+    declaration->table_count++;
+    return STATUS_OK;
+}
+
+static enum status read_tables(struct declaration *declaration, json_t *seen, struct error *err)
+{
+    const json_t *list = member(declaration->json, "tables");
+    size_t count = json_array_size(list);
+    if (list && (!json_is_array(list) || count > TABLES_MAX))
+        return error_set(err, STATUS_INVALID, "the tables are not a list of up to %d", TABLES_MAX);
+    declaration->tables = calloc(count + 1, sizeof *declaration->tables);
+    enum status status = declaration->tables ? STATUS_OK : error_no_memory(err);
+    for (size_t i = 0; i < count && status == STATUS_OK; i++)
+        status = add_table(declaration, json_array_get(list, i), seen, err);
+    return status;
+}
+
 static enum status read_variables(struct declaration *declaration, struct error *err)
 {
     const json_t *list = json_object_get(declaration->json, "variables");
     const json_t *aliases = member(declaration->json, "aliases");
     size_t count = json_array_size(list), names = count + json_array_size(aliases);
-    if (count == 0 || names > VARIABLES_MAX)
+    if ((count == 0 && !member(declaration->json, "tables")) || names > VARIABLES_MAX)
         return error_set(err, STATUS_INVALID, "the model has %zu variables; expected 1 to %d",
                          count ? names : 0, VARIABLES_MAX);
     if (aliases && !json_is_array(aliases))
         return error_set(err, STATUS_INVALID, "the aliases are not a list");
-    declaration->variables = calloc(names, sizeof *declaration->variables);
+    declaration->variables = calloc(names + 1, sizeof *declaration->variables);
     json_t *seen = json_object();
     enum status status = declaration->variables && seen ? STATUS_OK : error_no_memory(err);
     for (size_t i = 0; i < names && status == STATUS_OK; i++)
         status = i < count ? add_variable(declaration, json_array_get(list, i), seen, err)
                            : add_alias(declaration, json_array_get(aliases, i - count), seen, err);
+    if (status == STATUS_OK)
+        status = read_tables(declaration, seen, err);
     json_decref(seen);
-    if (status == STATUS_OK && declaration->total == 0)
+    if (status == STATUS_OK && declaration->total == 0 && declaration->table_count == 0)
         return error_set(err, STATUS_INVALID, "the model has no parameters to train");
     return status;
 }
@@ -279,6 +338,7 @@ void declaration_free(struct declaration *declaration)
     for (int set = 0; set < SET_COUNT; set++)
         free(declaration->rows[set].parts);
     free(declaration->variables);
+    free(declaration->tables);
     json_decref(declaration->json);
     free(declaration);
 }
@@ -289,4 +349,12 @@ const struct variable *declaration_find(const struct declaration *declaration, c
         if (strcmp(declaration->variables[i].name, name) == 0)
             return &declaration->variables[i];
     return NULL;
+}
+
+int declaration_find_table(const struct declaration *declaration, const char *name)
+{
+    for (size_t i = 0; i < declaration->table_count; i++)
+        if (strcmp(declaration->tables[i].name, name) == 0)
+            return (int)i;
+    return -1;
 }

@@ -9,6 +9,8 @@
  * "variables" and the training rows are required. The last variables may have "trained": false, and
  * then bypass the optimizer. The very last may have "frozen": true: no step reads or writes them.
  * "aliases": [{"name": "head.weight", "of": "embedding.weight"}, ...] gives variables more names.
+ * "tables": [{"name": "user", "width": 16, "scale": 0.01, "min_count": 1, "expire_steps": 0}, ...]
+ * are embedding tables. A model that has some need have no variables.
  */
 #ifndef PSD_JOB_DECLARATION_H
 #define PSD_JOB_DECLARATION_H
@@ -18,6 +20,7 @@
 #include <stdint.h>
 
 #include "common/base/error.h"
+#include "common/job/tables.h"
 
 #define VARIABLES_MAX 16384 /* With their aliases. */
 #define VARIABLE_NAME_MAX 255
@@ -66,6 +69,8 @@ struct declaration {
     int64_t total;   /* The elements that shards hold and steps change. */
     int64_t frozen;  /* So many more follow those. */
     int64_t trained; /* The elements before this one are the optimizer's. */
+    struct table_spec *tables;
+    size_t table_count;
     struct row_counts rows[SET_COUNT];
     enum metric metric;
     struct mean_names means;
@@ -90,6 +95,9 @@ static inline bool declaration_is_extended(const struct declaration *declaration
 
 /* NULL if there is no variable or alias of that name. */
 const struct variable *declaration_find(const struct declaration *declaration, const char *name);
+
+/* The table's index, or -1 if there is none of that name. */
+int declaration_find_table(const struct declaration *declaration, const char *name);
 
 /* A difference is STATUS_REFUSED, with the first differing field named. */
 enum status declaration_match(const struct declaration *job, const struct declaration *newcomer,

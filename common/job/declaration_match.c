@@ -89,6 +89,28 @@ static enum status match_aliases(const struct declaration *job, const struct dec
     return STATUS_OK;
 }
 
+static enum status match_tables(const struct declaration *job, const struct declaration *newcomer,
+                                struct error *err)
+{
+    for (size_t i = 0; i < MIN_OF(job->table_count, newcomer->table_count); i++) {
+        const struct table_spec *ours = &job->tables[i], *theirs = &newcomer->tables[i];
+        const char *differs = strcmp(ours->name, theirs->name) != 0        ? "name"
+                              : ours->width != theirs->width               ? "width"
+                              : ours->scale != theirs->scale               ? "scale"
+                              : ours->min_count != theirs->min_count       ? "min_count"
+                              : ours->expire_steps != theirs->expire_steps ? "expire_steps"
+                                                                           : NULL;
+        if (differs)
+            return error_set(err, STATUS_REFUSED,
+                             "the table \"%s\" differs in its %s from the job's \"%s\"",
+                             theirs->name, differs, ours->name);
+    }
+    if (job->table_count != newcomer->table_count)
+        return error_set(err, STATUS_REFUSED, "the number of tables is %zu, but the job has %zu",
+                         newcomer->table_count, job->table_count);
+    return STATUS_OK;
+}
+
 static bool same_text(const json_t *left, const json_t *right, const char *key)
 {
     const char *a = json_string_value(json_object_get(left, key));
@@ -121,7 +143,8 @@ enum status declaration_match(const struct declaration *job, const struct declar
     if (!same_text(job->json, newcomer->json, "data"))
         return error_set(err, STATUS_REFUSED, "the data's content differs from the job's");
     if (match_variables(job, newcomer, err) != STATUS_OK ||
-        match_aliases(job, newcomer, err) != STATUS_OK)
+        match_aliases(job, newcomer, err) != STATUS_OK ||
+        match_tables(job, newcomer, err) != STATUS_OK)
         return STATUS_REFUSED;
     if (job->metric != newcomer->metric)
         return error_set(err, STATUS_REFUSED, "the metric is %s, but the job has %s",

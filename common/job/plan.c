@@ -24,6 +24,16 @@ enum status plan_check(const struct config *config, const struct declaration *de
         return error_set(
             err, STATUS_INVALID,
             "split training data needs sync mode, one slot a worker and no backup workers");
+    if (declaration->table_count > 0 && (config->sync.async || config->sync.backup_workers))
+        return error_set(err, STATUS_INVALID,
+                         "embedding tables need sync.mode sync without backup workers");
+    struct plan plan;
+    plan_init(&plan, config, declaration);
+    if (declaration->table_count > 0 && plan.steps > TABLE_STEPS_MAX)
+        return error_set(
+            err, STATUS_INVALID,
+            "a job with embedding tables may have %d steps; lower train.epochs or train.steps",
+            TABLE_STEPS_MAX);
     if (config->train.patience && rows[SET_VALIDATION].total == 0)
         return error_set(err, STATUS_INVALID, "train.early_stopping needs validation data");
     if (config->optimizer.schedule == SCHEDULE_PLATEAU && rows[SET_VALIDATION].total == 0)

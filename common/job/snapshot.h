@@ -27,7 +27,10 @@ struct snapshot {
     struct snapshot_array arrays[SNAPSHOT_ARRAYS_MAX];
     size_t array_count;
     bool is_extended; /* For writing: declaration_is_extended. */
-    char *record;     /* JSON: "declaration", "settings", "optimizer" and on the lead "progress". */
+    bool has_tables;  /* For writing. Their records are stored apart, and `total` may be 0. */
+    /* JSON: "declaration", "settings", "optimizer" and on the lead "progress". With tables also
+     * "tables": {"optimizer": NAME, "since": STEP, "best": VERSION or -1}. */
+    char *record;
 };
 
 /* Appends an uninitialised array, or returns NULL when out of memory or arrays. */

@@ -46,6 +46,9 @@ enum message_type {
     MSG_EPOCH,
     MSG_LEAVE,
     MSG_OUTCOME,
+    MSG_LOOKUP,
+    MSG_FOUND,
+    MSG_ROWS,
     /* Control clients. */
     MSG_REQUEST,
     MSG_REPLY,
@@ -58,6 +61,11 @@ enum message_type {
     MSG_LACKS,
     MSG_SQUARES,
     MSG_DONE,
+    MSG_CENSUS,
+    MSG_SUMMARISE,
+    MSG_SUMMARY,
+    MSG_SCAN,
+    MSG_FIND,
     MSG_TYPE_COUNT
 };
 
@@ -77,6 +85,7 @@ enum request_op {
     OP_SAVE,
     OP_STOP,
     OP_MODEL,
+    OP_ROWS,
     OP_COUNT
 };
 
@@ -102,7 +111,8 @@ struct message {
     int64_t kind /* enum work_kind */, view /* enum view */, verdict /* enum verdict */;
     int64_t step, base, slot, epoch, first, rows, offset, count, chunk, steps, epoch_steps;
     int64_t durable, trained, array, model, strict, rankings, watch, extended; /* Booleans. */
-    int64_t loads_ahead;                                                       /* Another. */
+    int64_t loads_ahead, tables;                                               /* More. */
+    int64_t table;                                                             /* An index. */
     int64_t only_class;                                                        /* From 1. */
     double loss, validation_loss, metric, factor;
     /* Never NULL in a received message, and valid as long as it is; NULL sends as empty. */

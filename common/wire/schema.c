@@ -7,8 +7,8 @@
 static const char *const role_names[] = {"worker", "shard", "control", NULL};
 static const char *const kind_names[] = {"train", "validation", "test", "init", NULL};
 static const char *const view_names[] = {"training", "exact", "best", NULL};
-static const char *const op_names[] = {"status", "list", "get",  "set",   "add",
-                                       "done",   "save", "stop", "model", NULL};
+static const char *const op_names[] = {"status", "list", "get",   "set",  "add", "done",
+                                       "save",   "stop", "model", "rows", NULL};
 static const char *const order_names[] = {"restore", "begin", "keep_best", "copy", "prune", "query",
                                           "record",  "exit",  "scale",     "rate", NULL};
 const char *const verdict_names[] = {"applied", "stale", "duplicate", NULL};
@@ -21,6 +21,7 @@ enum field_id {
     F_OFFSET,
     F_SIZE,
     F_ID,
+    F_TABLE,
     F_LOSS,
     F_BASE,
     F_LENT_REGION,
@@ -52,6 +53,7 @@ enum field_id {
     F_WATCH,
     F_EXTENDED,
     F_LOADS_AHEAD,
+    F_TABLES,
     F_VALIDATION_LOSS,
     F_METRIC,
     F_FACTOR,
@@ -96,6 +98,7 @@ static const struct field fields[F_END_OF_TABLE] = {
     [F_STEPS] = INTEGER(steps),
     [F_EPOCH_STEPS] = INTEGER(epoch_steps),
     [F_ONLY_CLASS] = INTEGER(only_class),
+    [F_TABLE] = INTEGER(table),
     [F_SIZE] = INTEGER(size),
     [F_LENT_REGION] = INTEGER(lent_region),
     [F_LENT_OFFSET] = INTEGER(lent_offset),
@@ -108,6 +111,7 @@ static const struct field fields[F_END_OF_TABLE] = {
     [F_WATCH] = BOOLEAN(watch),
     [F_EXTENDED] = BOOLEAN(extended),
     [F_LOADS_AHEAD] = BOOLEAN(loads_ahead),
+    [F_TABLES] = BOOLEAN(tables),
     [F_LOSS] = REAL(loss),
     [F_VALIDATION_LOSS] = REAL(validation_loss),
     [F_METRIC] = REAL(metric),
@@ -126,7 +130,7 @@ static const struct field fields[F_END_OF_TABLE] = {
 
 static const struct {
     const char *name;
-    enum field_id fields[12];
+    enum field_id fields[13];
 } types[MSG_TYPE_COUNT] = {
     [MSG_UNKNOWN] = {"unknown", {F_END}},
     [MSG_LOCAL] = {"local", {F_MAGIC, F_NAME, F_TEXT}},
@@ -134,7 +138,8 @@ static const struct {
                    {F_MAGIC, F_VERSION, F_JOB, F_ROLE, F_TASK, F_SHARD, F_INSTANCE, F_GENERATION,
                     F_TRAINED, F_STRICT}},
     [MSG_ACCEPT] = {"accept",
-                    {F_VERSION, F_GENERATION, F_SINCE, F_DURABLE, F_RANKINGS, F_EXTENDED}},
+                    {F_VERSION, F_GENERATION, F_SINCE, F_DURABLE, F_RANKINGS, F_EXTENDED,
+                     F_TABLES}},
     [MSG_ERROR] = {"error", {F_STATUS, F_TEXT}},
     [MSG_PING] = {"ping", {F_ID}},
     [MSG_PONG] = {"pong", {F_ID}},
@@ -156,9 +161,12 @@ static const struct {
     [MSG_EPOCH] = {"epoch", {F_EPOCH, F_STEP, F_LOSS, F_VALIDATION_LOSS, F_METRIC}},
     [MSG_LEAVE] = {"leave", {F_END}},
     [MSG_OUTCOME] = {"outcome", {F_STATUS, F_STEP, F_TEXT}},
+    [MSG_LOOKUP] = {"lookup", {F_ID, F_STEP, F_KIND, F_VIEW, F_TABLE, F_OFFSET}},
+    [MSG_FOUND] = {"found", {F_ID, F_TABLE, F_OFFSET}},
+    [MSG_ROWS] = {"rows", {F_ID, F_STEP, F_SLOT, F_TABLE}},
     [MSG_REQUEST] = {"request",
                      {F_ID, F_SINCE, F_OP, F_NAME, F_TASK, F_ARRAY, F_VIEW, F_STRICT, F_WATCH,
-                      F_COUNT}},
+                      F_COUNT, F_TABLES}},
     [MSG_REPLY] = {"reply", {F_ID, F_SINCE, F_STATUS, F_STEP, F_ARRAY, F_MODEL, F_TEXT}},
     [MSG_FAREWELL] = {"farewell", {F_END}},
     [MSG_HOLDS] = {"holds", {F_GENERATION, F_STEP}},
@@ -168,6 +176,11 @@ static const struct {
     [MSG_LACKS] = {"lacks", {F_STEP, F_SLOT}},
     [MSG_SQUARES] = {"squares", {F_STEP}},
     [MSG_DONE] = {"done", {F_TASK}},
+    [MSG_CENSUS] = {"census", {F_END}},
+    [MSG_SUMMARISE] = {"summarise", {F_ID, F_STEP, F_VIEW}},
+    [MSG_SUMMARY] = {"summary", {F_ID}},
+    [MSG_SCAN] = {"scan", {F_ID, F_STEP, F_VIEW, F_TABLE}},
+    [MSG_FIND] = {"find", {F_ID, F_VIEW, F_TABLE}},
 };
 
 const char *message_name(enum message_type type)

@@ -4,7 +4,7 @@
 
 enum disk_lane disk_lane_of(enum disk_work work)
 {
-    if (work == DISK_OUTPUT || work == DISK_HISTORY)
+    if (work == DISK_OUTPUT_ROWS || work == DISK_OUTPUT || work == DISK_HISTORY)
         return LANE_OUTPUTS;
     return work == DISK_JOURNAL  ? LANE_JOURNAL
            : work == DISK_RESULT ? LANE_RESULT
@@ -22,6 +22,11 @@ void disk_job_free(struct disk_job *job)
     free(job->changes);
     free(job->ids);
     snapshot_free(job->snapshot);
+    free(job->run.records);
+    record_part_free(job->part);
+    free(job->summaries);
+    free(job->rows.keys);
+    free(job->rows.values);
     declaration_free(job->declaration);
     free(job->history.rows);
     free(job->result);

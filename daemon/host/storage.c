@@ -61,6 +61,10 @@ static enum status perform(const struct resources *resources, struct disk_job *j
                              &job->history, &job->error);
     case DISK_RESULT:
         return write_result(resources->result_path, job);
+    case DISK_READ_RECORDS:
+    case DISK_WRITE_RECORDS:
+    case DISK_OUTPUT_ROWS:
+        return error_set(&job->error, STATUS_FAILED, "this psd cannot store embedding tables");
     case DISK_JOURNAL:
         break;
     }

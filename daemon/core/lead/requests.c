@@ -159,6 +159,7 @@ static enum status serve(struct requests *requests, struct peer *peer,
                              "there is nowhere to save: the cluster file has no state.dir");
         break;
     case OP_MODEL:
+    case OP_ROWS:
     case OP_COUNT:
         break;
     }

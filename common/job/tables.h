@@ -1,0 +1,75 @@
+/* Embedding tables, as every program sees them. A table maps 64-bit keys to float32 rows of one
+ * width. A row depends only on the seed, its key and the steps that have closed. */
+#ifndef PSD_JOB_TABLES_H
+#define PSD_JOB_TABLES_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define TABLES_MAX 256
+#define TABLE_NAME_MAX 240
+#define TABLE_KEYS_SUFFIX ".keys" /* A model file has these two tensors for each table. */
+#define TABLE_WEIGHT_SUFFIX ".weight"
+
+/* What one slot may look up in a table at once, and what it may push to all tables together, in
+ * bytes of distinct keys and their rows. */
+#define TABLE_SLOT_BYTES_MAX ((size_t)1 << 30)
+#ifndef TABLE_PIECE_BYTES                     /* The simulator's tables are tiny. */
+#define TABLE_PIECE_BYTES ((size_t)256 << 10) /* Of keys and rows in one message. */
+#endif
+
+struct table_spec {
+    const char *name;
+    int width;
+    float scale;                     /* First values are uniform within this. */
+    int64_t min_count, expire_steps; /* The second is 0 for never. */
+};
+
+/* A bijection, so distinct keys stay distinct. Its high half picks the shard. */
+static inline uint64_t table_mix(int64_t key)
+{
+    uint64_t bits = (uint64_t)key;
+    bits = (bits ^ bits >> 30) * UINT64_C(0xbf58476d1ce4e5b9);
+    bits = (bits ^ bits >> 27) * UINT64_C(0x94d049bb133111eb);
+    return bits ^ bits >> 31;
+}
+
+static inline int table_shard_of(int64_t key, int shards)
+{
+    return (int)((table_mix(key) >> 32) * (uint64_t)shards >> 32);
+}
+
+/* Of a key and its row. */
+static inline size_t table_row_bytes(const struct table_spec *table)
+{
+    return sizeof(int64_t) + (size_t)table->width * sizeof(float);
+}
+
+/* The most keys in one message. */
+static inline size_t table_piece_rows(const struct table_spec *table)
+{
+    return TABLE_PIECE_BYTES / table_row_bytes(table);
+}
+
+/* A row or a count is absent from `version` on if it was last used before this one. */
+static inline int64_t table_expiry_floor(const struct table_spec *table, int64_t version)
+{
+    return table->expire_steps && version >= table->expire_steps ? version - table->expire_steps + 1
+                                                                 : 0;
+}
+
+/* The values with which a key's row begins, in the table of that index. */
+void table_first_values(const struct table_spec *table, size_t index, int64_t seed, int64_t key,
+                        float *row);
+
+/* Names a set of rows, whatever their order and however they are shared out. Starts as zeros. */
+struct table_summary {
+    int64_t rows;
+    uint64_t sums[2]; /* Of the halves of each row's XXH3-128, seeded with its key. */
+};
+
+void table_summary_add(struct table_summary *summary, int64_t key, const void *row, int width);
+void table_summary_merge(struct table_summary *summary, const struct table_summary *part);
+
+#endif
