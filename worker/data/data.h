@@ -69,6 +69,10 @@ const char *data_description(const struct data *data, size_t line);
 void data_gather(const struct data *data, enum data_set set, const int64_t *rows, size_t count,
                  float *inputs, float *targets);
 
+/* Fills keys[key_count][count] for the same rows, under data_gather's terms. */
+void data_gather_keys(const struct data *data, enum data_set set, const int64_t *rows, size_t count,
+                      int64_t *keys);
+
 /* Whether model.class_weight or data.weight is set. Only training rows have weights. */
 bool data_is_weighted(const struct data *data);
 

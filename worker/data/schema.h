@@ -10,6 +10,7 @@
 #include "common/config/config.h"
 
 #define SCHEMA_VERSION 2 /* A schema that version 1 can express is written as that. */
+#define SCHEMA_KEY_NAME_MAX 200
 
 struct schema_columns;
 
@@ -19,7 +20,11 @@ struct schema_columns;
  * - a regression: one for each output, scaled (see schema_unscale). */
 struct schema {
     enum loss loss;
-    size_t input_width;
+    size_t input_width; /* May be 0 if there are keys. */
+    /* The columns under model.embeddings, in the file's order. A name is the header's, or else the
+     * column's index; it is printable and has 1 to SCHEMA_KEY_NAME_MAX bytes. */
+    size_t key_count;
+    const char *const *key_names;
     size_t output_width; /* The last layer's units, `auto` resolved. */
     size_t target_width;
     /* As many as outputs for cross_entropy, 2 for one binary output, else 0. */

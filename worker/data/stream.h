@@ -39,6 +39,7 @@ struct stream_options {
 struct batch {
     size_t rows;          /* 0 at the end. */
     const float *inputs;  /* [rows][input_width] */
+    const int64_t *keys;  /* [key_count][rows] */
     const float *targets; /* [rows][target_width], or NULL without `labelled`. */
     /* [rows]. A row that is not usable has finite inputs, and deserves an empty prediction. */
     const bool *usable;
