@@ -289,7 +289,7 @@ static const struct key data_keys[] = {
     {"date_order", KEY_CHOICE, AT(data.format.date_order), KEY_ZERO_UNSET,
      .words = date_order_names},
     {"skip_rows", KEY_INT64, AT(data.format.skip_rows), KEY_ZERO_UNSET, RANGE(0, COUNT_MAX)},
-    {"cache_dir", KEY_PATH, AT(data.cache_dir)},
+    {"cache_dir", KEY_PATH, AT(data.cache_dir), KEY_WRITTEN},
     {0},
 };
 

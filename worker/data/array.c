@@ -12,7 +12,6 @@
 #define INFLATE_RATIO_MAX 1032 /* Deflate can do no better. */
 #define CACHE_LINE_BYTES 64
 #define PREFETCH_BYTES_MAX 1024
-#define FIRST_MAPPING_BYTES (64 << 10)
 
 static size_t total_size(const struct array *array)
 {
@@ -105,53 +104,21 @@ enum status array_load(struct array *array, struct input *input, struct error *e
         error_prefix(err, "%s", input->name);
         return err->status;
     }
+    array->stride = array->header.width * array->header.element_size;
     if (input->file_size && !input->gzipped ? map_file(array, input, err)
                                             : read_whole(array, input, start, size, err))
         return err->status;
     return array->header.fortran_order ? locate_columns(array, err) : STATUS_OK;
 }
 
-void array_init(struct array *array, size_t width)
+struct array array_within(const struct rows *rows, size_t offset, size_t width)
 {
-    *array = (struct array){
-        .header = {.kind = ELEMENT_FLOAT, .element_size = sizeof(float), .width = width}};
-}
-
-/* Growing a mapping copies nothing, and its unused end costs only address space, which may be
- * limited. */
-float *array_append(struct array *array)
-{
-    size_t used = array->header.data_size, needed = used + array->header.width * sizeof(float);
-    if (needed > array->mapping_size) {
-        size_t size = MAX_OF(needed + needed / 8, FIRST_MAPPING_BYTES);
-        void *mapping = array->mapping
-                            ? mremap(array->mapping, array->mapping_size, size, MREMAP_MAYMOVE)
-                            : mmap(NULL, size, PROT_READ | PROT_WRITE,
-                                   MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-        if (mapping == MAP_FAILED)
-            return NULL;
-        array->data = array->mapping = mapping;
-        array->mapping_size = size;
-    }
-    array->header.rows++;
-    array->header.data_size = needed;
-    return (float *)(array->data + used);
-}
-
-void array_keep_columns(struct array *array, const size_t *columns, size_t count)
-{
-    struct array_header *header = &array->header;
-    float *values = (float *)array->data;
-    if (count == header->width)
-        return;
-    for (size_t row = 0; row < header->rows; row++)
-        for (size_t i = 0; i < count; i++)
-            values[row * count + i] = values[row * header->width + columns[i]];
-    header->width = count;
-    header->data_size = header->rows * count * sizeof(float);
-    if (header->data_size &&
-        mremap(array->mapping, array->mapping_size, header->data_size, 0) != MAP_FAILED)
-        array->mapping_size = header->data_size;
+    return (struct array){.header = {.kind = ELEMENT_FLOAT,
+                                     .element_size = sizeof(float),
+                                     .rows = rows->count,
+                                     .width = width},
+                          .data = rows->count ? rows->bytes + offset : NULL,
+                          .stride = rows->stride};
 }
 
 void array_drop_zeros(struct array *array)
@@ -202,10 +169,10 @@ static double from_float_bits(uint64_t bits, size_t size)
 double array_value(const struct array *array, size_t row, size_t column)
 {
     const struct array_header *header = &array->header;
-    size_t index =
-        header->fortran_order ? array->column_offsets[column] + row : row * header->width + column;
     size_t size = header->element_size;
-    const unsigned char *element = array->data + index * size;
+    const unsigned char *element =
+        array->data + (header->fortran_order ? (array->column_offsets[column] + row) * size
+                                             : row * array->stride + column * size);
     uint64_t bits = 0;
     for (size_t i = 0; i < size; i++)
         bits = bits << 8 | element[header->big_endian ? i : size - 1 - i];
@@ -237,7 +204,7 @@ VECTORISED static void scale_bytes(const unsigned char *from, size_t count, floa
 
 static const unsigned char *row_start(const struct array *array, size_t row)
 {
-    return array->data + row * array->header.width * array->header.element_size;
+    return array->data + row * array->stride;
 }
 
 void array_read(const struct array *array, size_t row, float *to)

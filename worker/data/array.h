@@ -8,12 +8,14 @@
 #include "common/base/error.h"
 #include "worker/data/array_header.h"
 #include "worker/data/input.h"
+#include "worker/data/rows.h"
 #include "worker/data/sparse_bytes.h"
 
 /* Zeroed, it is fit for array_fini. */
 struct array {
     struct array_header header;
     unsigned char *data;
+    size_t stride;          /* In C order, the bytes from one row to the next. */
     size_t *column_offsets; /* In Fortran order, where each column starts, in elements. */
     void *mapping;
     size_t mapping_size;
@@ -25,14 +27,14 @@ struct array {
  * whatever the result. */
 enum status array_load(struct array *array, struct input *input, struct error *err);
 
-/* Starts a float32 array with no rows. */
-void array_init(struct array *array, size_t width);
+/* The `width` floats at `offset` in each of these finished rows, which must outlive the array. */
+struct array array_within(const struct rows *rows, size_t offset, size_t width);
 
-/* Adds a row to such an array and returns it, or NULL when out of memory. Earlier rows may move. */
-float *array_append(struct array *array);
-
-/* Keeps only these of its columns, which are in rising order. */
-void array_keep_columns(struct array *array, const size_t *columns, size_t count);
+/* A row of such an array. */
+static inline const float *array_floats(const struct array *array, size_t row)
+{
+    return (const float *)(array->data + row * array->stride);
+}
 
 /* Frees the memory that zero bytes take, where that pays. Only array_read_features and
  * array_prefetch may read the array afterwards. */

@@ -9,10 +9,10 @@ static enum status bind_by_name(struct reader *reader, struct error *err)
     const struct table *table = &reader->table;
     bool *taken = calloc(table->dialect.width, sizeof *taken);
     enum status status = taken ? STATUS_OK : error_no_memory(err);
-    size_t count = columns->count + (reader->label_kind != LABEL_UNUSED);
+    size_t read = columns_read_count(columns), count = read + (reader->label_kind != LABEL_UNUSED);
     for (size_t i = 0; status == STATUS_OK && i < count; i++) {
-        const char *name = i < columns->count ? columns->features[i].name : columns->label.name;
-        size_t *position = i < columns->count ? &reader->positions[i] : &reader->label_position;
+        const char *name = i < read ? columns_read_at(columns, i)->name : columns->label.name;
+        size_t *position = i < read ? &reader->positions[i] : &reader->label_position;
         status = table_find_name(table, name, position, err);
         if (status == STATUS_INVALID && i < columns->count && reader->options.tolerates_absence) {
             *position = READER_ABSENT;
@@ -31,6 +31,16 @@ static enum status bind_by_name(struct reader *reader, struct error *err)
     return status;
 }
 
+/* A column's place among those that the model reads. The features are in the file's order. */
+static size_t rank_of(const struct schema_columns *columns, size_t index, size_t position)
+{
+    size_t rank = index < columns->count ? index : 0;
+    for (size_t i = index < columns->count ? columns->count : 0; i < columns_read_count(columns);
+         i++)
+        rank += columns_read_at(columns, i)->position < position;
+    return rank;
+}
+
 /* The number of columns tells whether the label, or the ignored columns too, are left out. */
 static enum status bind_by_position(struct reader *reader, struct error *err)
 {
@@ -43,7 +53,8 @@ static enum status bind_by_position(struct reader *reader, struct error *err)
 
     size_t width = dialect->width;
     bool unlabelled = reader->label_kind == LABEL_UNUSED;
-    if (width != full && !(unlabelled && (width == full - 1 || width == columns->count)))
+    if (width != full &&
+        !(unlabelled && (width == full - 1 || width == columns_read_count(columns))))
         return error_set(err, STATUS_INVALID,
                          "%s has %zu columns, but the training data had %zu with the label; "
                          "without a header in both, columns are matched by position",
@@ -57,11 +68,11 @@ static enum status bind_by_position(struct reader *reader, struct error *err)
         dialect->width = full;
     }
     reader->label_position = label;
-    for (size_t i = 0; i < columns->count; i++) {
-        size_t position = columns->features ? columns->features[i].position : i;
+    for (size_t i = 0; i < columns_read_count(columns); i++) {
+        size_t position = columns->features ? columns_read_at(columns, i)->position : i;
         reader->positions[i] = width == full       ? position
                                : width == full - 1 ? position - (position > label)
-                                                   : i;
+                                                   : rank_of(columns, i, position);
     }
     return STATUS_OK;
 }
@@ -89,9 +100,10 @@ enum status reader_bind(struct reader *reader, const struct schema_columns *colu
     reader->label_kind = label_kind;
     if (!reader->is_table)
         return bind_arrays(reader, err);
-    reader->positions = calloc(columns->count, sizeof *reader->positions);
+    reader->positions = calloc(columns_read_count(columns), sizeof *reader->positions);
+    reader->keys = calloc(columns->key_count + 1, sizeof *reader->keys);
     reader->plain_runs = calloc(columns->count + 1, sizeof *reader->plain_runs);
-    if (!reader->positions || !reader->plain_runs)
+    if (!reader->positions || !reader->keys || !reader->plain_runs)
         return error_no_memory(err);
     if (reader->options.naming && !columns->features)
         return columns_locate(&reader->table, reader->options.naming, columns->count,

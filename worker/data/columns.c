@@ -6,13 +6,6 @@
 
 #include "common/base/util.h"
 
-enum use { USE_NUMBER, USE_LABEL, USE_IGNORE, USE_WEIGHT, USE_CATEGORY };
-
-static const char *const use_keys[] = {[USE_LABEL] = "data.label",
-                                       [USE_IGNORE] = "data.ignore",
-                                       [USE_WEIGHT] = "data.weight",
-                                       [USE_CATEGORY] = "data.categorical"};
-
 static void forget_gap_words(struct names *words)
 {
     for (size_t i = 0; i < words->count; i++)
@@ -28,6 +21,12 @@ void columns_free(struct schema_columns *columns)
     for (size_t i = 0; columns->features && i < columns->count; i++)
         column_fini(&columns->features[i]);
     free(columns->features);
+    for (size_t i = 0; i < columns->key_count; i++) {
+        column_fini(&columns->keys[i]);
+        free(columns->key_names ? columns->key_names[i] : NULL);
+    }
+    free(columns->keys);
+    free(columns->key_names);
     column_fini(&columns->label);
     free(columns->format.encoding);
     free(columns->format.delimiter);
@@ -63,90 +62,6 @@ bool columns_remember_format(struct schema_columns *columns, const struct format
            replace(&columns->format.delimiter, format->delimiter);
 }
 
-/* Calling the label categorical is harmless: the loss decides what it is. */
-static enum status assign(const struct table *table, char *const *names, size_t count, enum use use,
-                          enum use *uses, struct error *err)
-{
-    for (size_t i = 0; i < count; i++) {
-        size_t column;
-        if (table_find(table, names[i], &column, err)) {
-            error_prefix(err, "%s", use_keys[use]);
-            return err->status;
-        }
-        if (uses[column] == USE_LABEL && use != USE_CATEGORY)
-            return error_set(err, STATUS_INVALID,
-                             "%s names \"%s\", which is the label of %s; set data.label "
-                             "to the column to predict",
-                             use_keys[use], names[i], table->name);
-        if (uses[column] == USE_NUMBER)
-            uses[column] = use;
-    }
-    return STATUS_OK;
-}
-
-static enum status assign_all(const struct table *table, const struct data_config *config,
-                              enum use *uses, struct error *err)
-{
-    if (!config->label)
-        uses[table->dialect.width - 1] = USE_LABEL;
-    if (assign(table, &config->label, config->label != NULL, USE_LABEL, uses, err) ||
-        assign(table, &config->weight, config->weight != NULL, USE_WEIGHT, uses, err) ||
-        assign(table, config->ignore.items, config->ignore.count, USE_IGNORE, uses, err) ||
-        assign(table, config->categorical.items, config->categorical.count, USE_CATEGORY, uses,
-               err))
-        return err->status;
-    /* pandas and R put row numbers there, which would give away the class in a sorted table. */
-    if (table->names && !*table->names[0] && uses[0] == USE_NUMBER)
-        uses[0] = USE_IGNORE;
-    return STATUS_OK;
-}
-
-static enum status adopt(struct schema_columns *columns, const struct table *table,
-                         const enum use *uses, struct error *err)
-{
-    for (size_t position = 0; position < columns->file_width; position++) {
-        if (uses[position] == USE_IGNORE || uses[position] == USE_WEIGHT)
-            continue;
-        struct column *column =
-            uses[position] == USE_LABEL ? &columns->label : &columns->features[columns->count++];
-        column->position = position;
-        column->kind = uses[position] == USE_CATEGORY ? KIND_CATEGORY : KIND_NUMBER;
-        if (!table->names)
-            continue;
-        size_t found; /* Other files will be matched by name, so it must be the only one. */
-        if (table_find_name(table, table->names[position], &found, err))
-            return err->status;
-        if (!(column->name = strdup(table->names[position])))
-            return error_no_memory(err);
-    }
-    if (columns->count == 0)
-        return error_set(err, STATUS_INVALID, "%s has no column to learn from beside its label",
-                         table->name);
-    return STATUS_OK;
-}
-
-enum status columns_from_table(struct schema_columns *columns, const struct table *table,
-                               const struct data_config *config, struct error *err)
-{
-    size_t width = table->dialect.width;
-    if (width < 2)
-        return error_set(err, STATUS_INVALID,
-                         "%s has one column; expected features and a label, separated by commas, "
-                         "semicolons, tabs, bars or spaces, or by what data.delimiter names",
-                         table->name);
-    columns->file_width = width;
-    columns->missing = config->missing;
-    columns->standardise = config->normalize != NORMALIZE_NONE;
-    columns->features = calloc(width, sizeof *columns->features);
-    enum use *uses = calloc(width, sizeof *uses);
-    enum status status =
-        columns->features && uses ? assign_all(table, config, uses, err) : error_no_memory(err);
-    if (status == STATUS_OK)
-        status = adopt(columns, table, uses, err);
-    free(uses);
-    return status;
-}
-
 enum status columns_from_array(struct schema_columns *columns, const struct array *array,
                                const struct data_config *config, struct error *err)
 {
@@ -168,40 +83,12 @@ bool columns_are_named(const struct data_config *config)
     return config->label || config->ignore.count || config->categorical.count;
 }
 
-enum status columns_locate(const struct table *table, const struct data_config *config,
-                           size_t count, size_t *positions, size_t *label_position,
-                           struct error *err)
-{
-    enum use *uses = calloc(table->dialect.width, sizeof *uses);
-    enum status status = uses ? assign_all(table, config, uses, err) : error_no_memory(err);
-    size_t found = 0;
-    for (size_t i = 0; status == STATUS_OK && i < table->dialect.width; i++) {
-        if (uses[i] == USE_CATEGORY)
-            status = error_set(err, STATUS_INVALID,
-                               "%s has a column under data.categorical, but data.train is an "
-                               "array, which names no categories; encode the column as in training",
-                               table->name);
-        else if (uses[i] == USE_LABEL)
-            *label_position = i;
-        else if (uses[i] == USE_NUMBER && found++ < count)
-            positions[found - 1] = i;
-    }
-    free(uses);
-    if (status == STATUS_OK && found != count)
-        return error_set(err, STATUS_INVALID,
-                         "%s has %zu columns beside its label and data.ignore, but data.train has "
-                         "%zu values a row",
-                         table->name, found, count);
-    return status;
-}
-
 enum status columns_admit_array(const struct schema_columns *columns, const struct array *array,
                                 const char *name, struct error *err)
 {
-    if (columns_count_kind(columns, KIND_NUMBER) != columns->count)
-        return error_set(
-            err, STATUS_INVALID,
-            "%s is an array, but the model has categorical columns or dates; give a table", name);
+    if (columns->key_count || columns_count_kind(columns, KIND_NUMBER) != columns->count)
+        return error_set(err, STATUS_INVALID, "%s is an array, but the model has %s; give a table",
+                         name, columns->key_count ? "embeddings" : "categorical columns or dates");
     if (array->header.width != columns->count)
         return error_set(err, STATUS_INVALID, "%s has %zu values a row, but the model takes %zu",
                          name, array->header.width, columns->count);
@@ -257,13 +144,13 @@ static void encode_numbers(const struct schema_columns *columns, size_t first, s
         for (size_t i = 0; i < count; i++)
             inputs[i] = isnan(values[i]) ? (float)columns->means[first + i] : values[i];
     else if (inputs != values)
-        memcpy(inputs, values, count * sizeof *inputs);
+        memmove(inputs, values, count * sizeof *inputs);
 }
 
 void columns_encode(const struct schema_columns *columns, const float *values, float *inputs)
 {
     size_t first = 0; /* Of the numbers that are still to be encoded. */
-    for (size_t i = 0; inputs != values && columns->features && i < columns->count; i++) {
+    for (size_t i = 0; !columns->all_numbers && i < columns->count; i++) {
         const struct column *feature = &columns->features[i];
         if (feature->kind == KIND_NUMBER)
             continue;

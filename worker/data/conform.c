@@ -1,27 +1,92 @@
-/* Brings a part's values in line with the columns as they were settled. */
+/* Brings a part's values in line with the columns as they were settled. Other workers may share its
+ * rows, so they are recoded as they are read. */
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "worker/data/part.h"
 
-bool part_renumber(struct array *array, size_t column, const struct vocabulary *from,
-                   const struct vocabulary *to, int64_t *lost)
+/* Anything that is not a number of the part's, such as a gap, gives a gap. */
+static float recode(const struct recoding *recoding, float value)
 {
-    size_t *numbers = calloc(from->count + 1, sizeof *numbers);
-    if (!numbers)
-        return false;
-    for (size_t i = 0; i < from->count; i++)
-        numbers[i] = vocabulary_find(to, from->names[i]);
-    for (size_t row = 0; row < array->header.rows; row++) {
-        float *value = (float *)array->data + row * array->header.width + column;
-        if (isnan(*value))
-            continue;
-        size_t number = numbers[(size_t)*value];
-        *lost += number == VOCABULARY_ABSENT;
-        *value = number == VOCABULARY_ABSENT ? NAN : (float)number;
+    if (!recoding->numbers)
+        return value;
+    return value >= 0 && value < (float)recoding->count ? recoding->numbers[(size_t)value] : NAN;
+}
+
+void part_read_features(const struct part *part, size_t row, float *values)
+{
+    if (!part->recodings) {
+        array_read_features(&part->features, row, values);
+        return;
     }
-    free(numbers);
+    const float *surveyed = array_floats(&part->features, row);
+    for (size_t i = 0; i < part->recoding_count; i++)
+        values[i] = recode(&part->recodings[i], surveyed[part->recodings[i].source]);
+}
+
+void part_read_targets(const struct part *part, size_t row, float *targets)
+{
+    array_read(&part->targets, row, targets);
+    *targets = recode(&part->label, *targets);
+}
+
+/* A name that `to` lacks becomes a gap, and clears *has_all. False when out of memory. */
+static bool renumber(struct recoding *recoding, const struct vocabulary *from,
+                     const struct vocabulary *to, bool *has_all)
+{
+    if (!(recoding->numbers = calloc(from->count + 1, sizeof *recoding->numbers)))
+        return false;
+    for (; recoding->count < from->count; recoding->count++) {
+        size_t number = vocabulary_find(to, from->names[recoding->count]);
+        *has_all &= number != VOCABULARY_ABSENT;
+        recoding->numbers[recoding->count] = number == VOCABULARY_ABSENT ? NAN : (float)number;
+    }
     return true;
+}
+
+enum status part_conform_classes(struct part *part, const struct vocabulary *classes,
+                                 struct error *err)
+{
+    bool has_all = true;
+    if (!renumber(&part->label, &part->classes, classes, &has_all))
+        return error_no_memory(err);
+    if (!has_all) /* What came back as this worker's summary is not what it offered. */
+        return error_set(err, STATUS_REFUSED, "%s has changed since the job began",
+                         part_name(part));
+    return STATUS_OK;
+}
+
+static void count_unknown_categories(struct part *part)
+{
+    for (size_t row = 0; row < part->features.header.rows; row++) {
+        for (size_t i = 0; i < part->recoding_count; i++) {
+            const struct recoding *recoding = &part->recodings[i];
+            float value = array_floats(&part->features, row)[recoding->source];
+            part->unknown_categories += !isnan(value) && isnan(recode(recoding, value));
+        }
+    }
+}
+
+static enum status recode_features(struct part *part, const struct schema_columns *columns,
+                                   const size_t *sources, struct error *err)
+{
+    bool has_all = true;
+    if (columns->count == part->survey.count && !columns_count_kind(columns, KIND_CATEGORY))
+        return STATUS_OK;
+    if (!(part->recodings = calloc(columns->count + 1, sizeof *part->recodings)))
+        return error_no_memory(err);
+    part->recoding_count = columns->count;
+    for (size_t i = 0; i < columns->count; i++) {
+        part->recodings[i].source = sources[i];
+        if (columns->features[i].kind == KIND_CATEGORY &&
+            !renumber(&part->recodings[i], &part->survey.features[sources[i]].tally.names,
+                      &columns->features[i].categories, &has_all))
+            return error_no_memory(err);
+    }
+    if (!has_all)
+        count_unknown_categories(part);
+    return STATUS_OK;
 }
 
 static enum status changed(const char *name, struct error *err)
@@ -31,19 +96,19 @@ static enum status changed(const char *name, struct error *err)
 
 static enum status read_again(struct part *part, struct reader *reader, struct error *err)
 {
-    struct array *features = &part->features;
     const struct schema_columns *columns = reader->columns;
     for (bool found;;) {
         if (reader_next_row(reader, &found, err))
             return err->status;
         if (!found)
             break;
-        size_t row = features->header.rows;
-        if (row == part->targets.header.rows)
+        size_t row = part->reread.count;
+        void *values;
+        if (row == part->rows.count)
             return changed(reader->input.name, err);
-        float *values = array_append(features);
-        if (!values)
-            return error_no_memory(err);
+        if (rows_add(&part->reread, &values, err))
+            return err->status;
+        memset(values, 0, part->reread.stride);
         if (part_leaves_out(part, row))
             continue;
         if (reader_read_features(reader, values, err))
@@ -63,8 +128,7 @@ static enum status read_again(struct part *part, struct reader *reader, struct e
 static enum status reload(struct part *part, const struct schema_columns *columns,
                           struct error *err)
 {
-    array_fini(&part->features);
-    array_init(&part->features, columns->count);
+    part->reread = (struct rows){.stride = columns->count * sizeof(float)};
     enum status status = STATUS_OK;
     for (size_t file = 0; file < part->paths.count && status == STATUS_OK; file++) {
         struct reader reader;
@@ -78,8 +142,12 @@ static enum status reload(struct part *part, const struct schema_columns *column
     }
     if (status != STATUS_OK)
         return part_explain_failure(part, err);
-    return part->features.header.rows == part->targets.header.rows ? STATUS_OK
-                                                                   : changed(part_name(part), err);
+    if (part->reread.count != part->rows.count)
+        return changed(part_name(part), err);
+    if (rows_finish(&part->reread, err))
+        return err->status;
+    part->features = array_within(&part->reread, 0, columns->count);
+    return STATUS_OK;
 }
 
 enum status part_conform(struct part *part, const struct schema_columns *columns,
@@ -96,17 +164,8 @@ enum status part_conform(struct part *part, const struct schema_columns *columns
     const struct column_survey *surveys = part->survey.features;
     if (!surveys && !columns->features)
         return STATUS_OK;
-    bool suits = surveys && sources;
+    bool suits = surveys && (sources || columns->count == 0);
     for (size_t i = 0; suits && i < columns->count; i++)
         suits = survey_suits(&surveys[sources[i]], &columns->features[i]);
-    if (!suits)
-        return reload(part, columns, err);
-
-    array_keep_columns(&part->features, sources, columns->count);
-    for (size_t i = 0; i < columns->count; i++)
-        if (columns->features[i].kind == KIND_CATEGORY &&
-            !part_renumber(&part->features, i, &surveys[sources[i]].tally.names,
-                           &columns->features[i].categories, &part->unknown_categories))
-            return error_no_memory(err);
-    return STATUS_OK;
+    return suits ? recode_features(part, columns, sources, err) : reload(part, columns, err);
 }

@@ -7,6 +7,7 @@
 #include "worker/data/loaded.h"
 
 #define PREFETCH_ROWS 4
+#define CACHE_LINE_BYTES 64
 
 bool data_is_split(const struct data *data)
 {
@@ -154,8 +155,8 @@ enum status data_finish(struct data *data, const psd_bytes *offers, struct error
     merged_fini(&merged);
     if (status != STATUS_OK)
         return status;
-    const struct schema_columns *columns = data->schema->columns;
-    data->all_numbers = columns_count_kind(columns, KIND_NUMBER) == columns->count;
+    rows_expect_shuffling(&data->parts[SET_TRAIN].rows);
+    rows_expect_shuffling(&data->parts[SET_TRAIN].reread);
     return describe_data(data, err);
 }
 
@@ -165,7 +166,7 @@ bool data_departs_from_first_rules(const struct data *data)
         data->options.base || data->has_row_numbers || layout_version(data->schema->columns) > 1;
     for (int set = 0; set < SET_COUNT; set++)
         departs |= data->parts[set].departs;
-    return departs;
+    return departs && !data->schema->key_count; /* That release had none. */
 }
 
 psd_rows data_rows(const struct data *data, enum data_set set)
@@ -202,15 +203,30 @@ void data_gather(const struct data *data, enum data_set set, const int64_t *rows
         if (i + PREFETCH_ROWS < count)
             array_prefetch(features, selection_row(selection, (size_t)rows[i + PREFETCH_ROWS]));
         size_t row = selection_row(selection, (size_t)rows[i]);
-        const float *values = inputs;
-        if (!data->all_numbers) /* Then it is a table, which is held as floats. */
-            values = (const float *)features->data + row * features->header.width;
-        else
-            array_read_features(features, row, inputs);
+        float *values = inputs + schema->input_width - schema->columns->count;
+        part_read_features(selection->part, row, values);
         columns_encode(schema->columns, values, inputs);
-        array_read(&selection->part->targets, row, targets);
+        part_read_targets(selection->part, row, targets);
         schema_scale(schema, targets);
         inputs += schema->input_width;
         targets += schema->target_width;
+    }
+}
+
+void data_gather_keys(const struct data *data, enum data_set set, const int64_t *rows, size_t count,
+                      int64_t *keys)
+{
+    const struct selection *selection = &data->selections[set];
+    size_t key_count = data->schema->key_count;
+    for (size_t i = 0; key_count && i < count; i++) {
+        const struct rows *held = &selection->part->rows;
+        if (i + PREFETCH_ROWS < count) {
+            size_t next = selection_row(selection, (size_t)rows[i + PREFETCH_ROWS]);
+            for (size_t at = 0; at < key_count * sizeof *keys; at += CACHE_LINE_BYTES)
+                __builtin_prefetch(rows_at(held, next) + at);
+        }
+        const unsigned char *row = rows_at(held, selection_row(selection, (size_t)rows[i]));
+        for (size_t column = 0; column < key_count; column++)
+            memcpy(&keys[column * count + i], row + column * sizeof *keys, sizeof *keys);
     }
 }

@@ -84,7 +84,7 @@ static void describe_inputs(struct page *page, const struct data *data)
     size_t categorical = columns_count_kind(columns, KIND_CATEGORY),
            dates = columns_count_kind(columns, KIND_DATE);
     size_t numbers = columns->count - categorical - dates;
-    size_t ignored = columns->file_width - columns->count - 1;
+    size_t ignored = columns->file_width - columns_read_count(columns) - 1;
     say_count(page, "", data->schema->input_width, "input");
     if (numbers) {
         say_count(page, " from ", numbers, "number");
@@ -99,6 +99,8 @@ static void describe_inputs(struct page *page, const struct data *data)
                   categorical, "categorical column");
     if (dates)
         say_count(page, numbers ? ", and " : categorical ? " and " : " from ", dates, "date");
+    if (columns->key_count)
+        say_count(page, "; embeddings for ", columns->key_count, "column");
     if (ignored) {
         say_count(page, "; ", ignored, "column");
         say(page, " ignored");
@@ -119,8 +121,8 @@ static void list_column(struct listing *listing, const struct column *column, co
 {
     char title[COLUMN_TITLE_SIZE];
     if (listing->count++ < LISTED_COLUMNS_MAX)
-        say(listing->page, "%s%s (%s)", listing->count == 1 ? listing->heading : ", ",
-            column_title(column, title), remark);
+        say(listing->page, remark ? "%s%s (%s)" : "%s%s",
+            listing->count == 1 ? listing->heading : ", ", column_title(column, title), remark);
 }
 
 static void end_listing(struct listing *listing)
@@ -138,6 +140,10 @@ static void describe_kinds(struct page *page, const struct schema_columns *colum
     char remark[96];
     struct listing categories = {.page = page, .heading = "categories: "},
                    dates = {.page = page, .heading = "dates: "};
+    struct listing keys = {.page = page, .heading = "embeddings: "};
+    for (size_t i = 0; i < columns->key_count; i++)
+        list_column(&keys, &columns->keys[i], NULL);
+    end_listing(&keys);
     for (size_t i = 0; columns->features && i < columns->count; i++) {
         snprintf(remark, sizeof remark, "%zu", columns->features[i].categories.count);
         if (columns->features[i].kind == KIND_CATEGORY)
@@ -156,6 +162,14 @@ static void describe_kinds(struct page *page, const struct schema_columns *colum
     end_listing(&dates);
 }
 
+static bool uses_first(const struct schema_columns *columns)
+{
+    bool used = columns->label.position == 0;
+    for (size_t i = 0; i < columns_read_count(columns); i++)
+        used |= columns_read_at(columns, i)->position == 0;
+    return used;
+}
+
 enum status describe_findings(struct data *data, const struct merged *merged,
                               const enum finding *findings, struct error *err)
 {
@@ -171,13 +185,16 @@ enum status describe_findings(struct data *data, const struct merged *merged,
                    filled = {.page = &page,
                              .heading = data_set_is_split(data, SET_TRAIN) ? "gaps filled here: "
                                                                            : "gaps filled: "};
-    if (training->begins_unnamed && !training->dialect.short_header && columns->label.position &&
-        columns->features[0].position)
+    if (training->begins_unnamed && !training->dialect.short_header && !uses_first(columns))
         list_column(&left_out, &(struct column){0}, "it has no name, so is taken for row numbers");
     for (size_t i = 0; i < merged->count; i++)
         if (findings[i] != FOUND_USABLE)
             list_column(&left_out, &columns->features[i], reasons[findings[i]]);
     end_listing(&left_out);
+    problems_suggest_keys(data, merged, findings, FOUND_DISTINCT,
+                          "if such text is ids, and is to be learnt from, ", page.line, LINE_SIZE);
+    if (*page.line)
+        end_line(&page);
     for (size_t i = 0; i < merged->count; i++) {
         char count[24];
         snprintf(count, sizeof count, "%" PRId64, survey->features[i].gaps);
@@ -188,7 +205,7 @@ enum status describe_findings(struct data *data, const struct merged *merged,
 
     const int64_t *first = merged->tallies[0].counts;
     char title[COLUMN_TITLE_SIZE];
-    if (findings[0] == FOUND_USABLE && merged->count > 1 &&
+    if (merged->count && findings[0] == FOUND_USABLE && columns_read_count(columns) > 1 &&
         first[TALLY_STEPS] >= COUNTER_ROWS_MIN &&
         10 * first[TALLY_STEPS] >= 9 * first[TALLY_NUMBERS]) {
         say(&page,

@@ -199,7 +199,9 @@ enum finding column_judge(struct column *column, const struct tally *tally, stru
     if (filled == 0)
         return FOUND_EMPTY;
     if (column->kind == KIND_CATEGORY)
-        return FOUND_USABLE;
+        return tally->counts[TALLY_OVERFLOWS] || tally->names.count > DATA_CATEGORIES_MAX
+                   ? FOUND_TOO_MANY
+                   : FOUND_USABLE;
     if (numbers == filled)
         return judge_numbers(column, tally, rules);
     if (dates == filled)
@@ -286,7 +288,7 @@ void column_encode(const struct column *column, float value, float *inputs)
 {
     if (column->kind == KIND_CATEGORY) {
         memset(inputs, 0, column->categories.count * sizeof *inputs);
-        if (!isnan(value))
+        if (value >= 0 && value < (float)column->categories.count)
             inputs[(size_t)value] = 1;
         return;
     }

@@ -59,6 +59,7 @@ enum finding {
     FOUND_STRAY_IN_DATES,
     FOUND_AMBIGUOUS_DATES,
     FOUND_BOTH_DATE_ORDERS,
+    FOUND_TOO_MANY,     /* Categories, in a column under data.categorical. */
     FOUND_UNEVEN_PARTS, /* Categories, which some part took for numbers or dates. */
 };
 

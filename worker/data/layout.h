@@ -12,6 +12,9 @@
  * NULL when out of memory. */
 json_t *layout_to_json(const struct schema_columns *columns);
 
+/* Fills empty columns. False if it is damaged, or when out of memory. */
+bool layout_from_json(json_t *json, struct schema_columns *columns);
+
 /* The oldest version of the schema that can describe them. */
 int layout_version(const struct schema_columns *columns);
 

@@ -23,7 +23,7 @@ struct data {
     /* From data_finish on. */
     int64_t *rows_by_task[SET_COUNT];
     int64_t total_rows[SET_COUNT];
-    bool all_numbers, has_row_numbers;
+    bool has_row_numbers;
     char merged_codes[64]; /* Two spellings of a code that different parts have, or "". */
     double *class_weights; /* By class, or NULL. */
     char digest[DIGEST_TEXT_SIZE];
@@ -70,6 +70,12 @@ enum status settle_data(struct data *data, struct merged *merged, struct error *
  * all. `findings` is by feature, or is NULL if what concerns single features does not count. */
 enum status problems_refuse(struct data *data, const struct merged *merged,
                             const enum finding *findings, struct error *err);
+
+/* problems.c. If any features have this finding, adds `lead` to the text, and then what to paste so
+ * that they become key columns. */
+void problems_suggest_keys(const struct data *data, const struct merged *merged,
+                           const enum finding *findings, enum finding finding, const char *lead,
+                           char *text, size_t capacity);
 
 /* weighting.c. A new object of this worker's training rows by class, or NULL when out of memory. */
 json_t *weighting_count_classes(const struct data *data);

@@ -45,8 +45,8 @@ json_t *moments_measure(const struct selection *selection, bool targets)
     void (*read)(const struct array *, size_t, float *) =
         targets ? array_read : array_read_features;
     size_t width = array->header.width;
-    float *row = malloc(width * sizeof *row);
-    double *counts = calloc(3 * width, sizeof *counts);
+    float *row = calloc(width + 1, sizeof *row);
+    double *counts = calloc(3 * width + 1, sizeof *counts);
     json_t *measured = row && counts ? json_array() : NULL;
     if (!measured)
         goto done;

@@ -1,4 +1,4 @@
-/* What one worker holds of one set: the rows of its files, in memory. */
+/* What one worker holds of one set: the rows of its files. */
 #ifndef PSD_DATA_PART_H
 #define PSD_DATA_PART_H
 
@@ -21,6 +21,13 @@ struct class_use {
     int64_t place; /* Of the first; see struct reader. */
 };
 
+/* How a surveyed feature, or the label, becomes a settled one. */
+struct recoding {
+    size_t source;
+    float *numbers; /* Of categories or classes, by their number in the part. Otherwise NULL. */
+    size_t count;
+};
+
 /* What it points to must outlive the part. */
 struct part_options {
     const struct config *config;
@@ -40,9 +47,13 @@ struct part {
     char *labels_path;
     struct survey survey; /* For a table, if the training set is one. */
 
-    /* Categories and classes are numbered in the order met, until they are settled. */
-    struct array features, targets; /* Values (see kinds.h); numbers, or numbers of `classes`. */
-    struct array weights;           /* From data.weight, in the training set. */
+    /* A table's row is its keys, values (see kinds.h), label and any weight. Of arrays, only
+     * classes are here. Categories and classes are numbered in the order met. */
+    struct rows rows;
+    struct rows reread;                      /* The values, if the survey's would not do. */
+    struct array features, targets, weights; /* Within those, or else the files' arrays. */
+    struct recoding *recodings, label;       /* By settled feature; NULL if none is needed. */
+    size_t recoding_count;
     struct vocabulary classes;
     struct class_use *class_uses;
     unsigned char *left_out; /* By row, as far as `left_out_size` goes. */
@@ -74,7 +85,18 @@ enum status part_load(struct part *part, const struct part_options *options,
                       struct schema_columns *columns, struct error *err);
 void part_fini(struct part *part);
 
-/* Opens one of the files. Call reader_fini whatever the result. */
+/* pass.c. Reads the files once, into a part that has no rows. `file` is as in struct rows. */
+enum status part_read(struct part *part, struct schema_columns *columns, bool is_training,
+                      const struct rows_file *file, struct error *err);
+
+/* The bytes in a row of a table, and the arrays within the finished rows. */
+size_t part_row_size(const struct schema_columns *columns, bool has_weight);
+void part_find_arrays(struct part *part, const struct schema_columns *columns, bool has_weight);
+
+/* False when out of memory. */
+bool part_leave_out(struct part *part, size_t row);
+
+/* pass.c. Opens one of the files. Call reader_fini whatever the result. */
 enum status part_open(const struct part *part, size_t file, const struct schema_columns *columns,
                       bool surveying, struct reader *reader, struct error *err);
 
@@ -86,10 +108,12 @@ enum status part_explain_failure(const struct part *part, struct error *err);
 enum status part_conform(struct part *part, const struct schema_columns *columns,
                          const size_t *sources, struct error *err);
 
-/* conform.c. Changes one column of features or targets from the numbers of one vocabulary to those
- * of another. A name that `to` lacks becomes a gap, and is counted in *lost. False when out of
- * memory. */
-bool part_renumber(struct array *array, size_t column, const struct vocabulary *from,
-                   const struct vocabulary *to, int64_t *lost);
+/* conform.c. The same for its classes. */
+enum status part_conform_classes(struct part *part, const struct vocabulary *classes,
+                                 struct error *err);
+
+/* conform.c. A row as it was settled. */
+void part_read_features(const struct part *part, size_t row, float *values);
+void part_read_targets(const struct part *part, size_t row, float *targets);
 
 #endif

@@ -14,6 +14,7 @@ struct problems {
     const struct data *data;
     json_t *lines;
     struct vocabulary columns; /* That have a problem. */
+    char about_ids[ERROR_TEXT_MAX / 2];
     struct vocabulary gap_words;
     json_t *ignore, *categorical; /* Numbers of features. */
     bool needs_date_order, failed;
@@ -92,6 +93,18 @@ static void add_finding(struct problems *problems, size_t feature, enum finding 
                     feature);
 }
 
+/* A part that is over the limit by itself has a fault that says where. */
+static void add_too_many(struct problems *problems, size_t feature, const struct tally *tally)
+{
+    const struct column *column = &problems->data->schema->columns->features[feature];
+    char line[ERROR_TEXT_MAX], title[COLUMN_TITLE_SIZE];
+    snprintf(line, sizeof line, "%s: column %s is over the limit of %d categories",
+             problems->data->sources[SET_TRAIN]->features, column_title(column, title),
+             DATA_CATEGORIES_MAX);
+    if (!tally->counts[TALLY_OVERFLOWS])
+        add_line(problems, column, line);
+}
+
 static void add_faults(struct problems *problems, const struct merged *merged,
                        const enum finding *findings)
 {
@@ -102,7 +115,8 @@ static void add_faults(struct problems *problems, const struct merged *merged,
             continue;
         if (feature < 0)
             add_line(problems, NULL, text);
-        else if (findings && (size_t)feature < merged->count && findings[feature] == FOUND_USABLE)
+        else if (findings && (size_t)feature < merged->count &&
+                 (findings[feature] == FOUND_USABLE || findings[feature] == FOUND_TOO_MANY))
             add_line(problems, &problems->data->schema->columns->features[feature], text);
     }
 }
@@ -117,7 +131,7 @@ static void append_key(struct problems *problems, char *keys, const char *key, j
     json_decref(list);
 }
 
-static json_t *list_columns(const struct problems *problems, const struct names *given,
+static json_t *list_columns(const struct data *data, const struct names *given,
                             const json_t *features, bool by_name)
 {
     json_t *list = json_array();
@@ -125,8 +139,7 @@ static json_t *list_columns(const struct problems *problems, const struct names 
         json_array_append_new(list, json_string(given->items[i]));
     for (size_t i = 0; i < json_array_size(features); i++) {
         const struct column *column =
-            &problems->data->schema->columns
-                 ->features[json_integer_value(json_array_get(features, i))];
+            &data->schema->columns->features[json_integer_value(json_array_get(features, i))];
         json_array_append_new(list, by_name && column->name
                                         ? json_string(column->name)
                                         : json_integer((json_int_t)column->position));
@@ -134,7 +147,28 @@ static json_t *list_columns(const struct problems *problems, const struct names 
     if (!by_name || json_dumpb(list, NULL, 0, 0) <= NAMES_SIZE_MAX)
         return list;
     json_decref(list);
-    return list_columns(problems, given, features, false);
+    return list_columns(data, given, features, false);
+}
+
+void problems_suggest_keys(const struct data *data, const struct merged *merged,
+                           const enum finding *findings, enum finding finding, const char *lead,
+                           char *text, size_t capacity)
+{
+    const struct names *given = &data->config->model.embeddings.columns;
+    json_t *features = json_array();
+    for (size_t i = 0; i < merged->count; i++)
+        if (findings[i] == finding)
+            json_array_append_new(features, json_integer((json_int_t)i));
+    json_t *list = json_array_size(features) ? list_columns(data, given, features, true) : NULL;
+    char *names = list ? json_dumps(list, 0) : NULL;
+    if (names)
+        text_append(text, capacity,
+                    given->count ? "%sput under model.embeddings: columns: %s"
+                                 : "%sadd to the model section: embeddings: {columns: %s}",
+                    lead, names);
+    free(names);
+    json_decref(list);
+    json_decref(features);
 }
 
 static void write_keys(struct problems *problems, char *keys)
@@ -146,10 +180,10 @@ static void write_keys(struct problems *problems, char *keys)
         append_key(problems, keys, "missing_values", vocabulary_to_json(&problems->gap_words));
     if (json_array_size(problems->categorical))
         append_key(problems, keys, "categorical",
-                   list_columns(problems, &config->categorical, problems->categorical, true));
+                   list_columns(problems->data, &config->categorical, problems->categorical, true));
     if (json_array_size(problems->ignore))
         append_key(problems, keys, "ignore",
-                   list_columns(problems, &config->ignore, problems->ignore, true));
+                   list_columns(problems->data, &config->ignore, problems->ignore, true));
 }
 
 static enum status sum_up(struct problems *problems, struct error *err)
@@ -166,14 +200,15 @@ static enum status sum_up(struct problems *problems, struct error *err)
     else
         error_record(err, STATUS_INVALID, "the data has the %zu problems above%s%s", count,
                      *titles ? "; see columns " : "", titles);
-    if (!*keys)
-        return STATUS_INVALID;
     char advice[ERROR_TEXT_MAX] = "";
-    text_append(advice, sizeof advice, "; %sadd to the data section%s: %s",
-                problems->gap_words.count || json_array_size(problems->ignore)
-                    ? "correct the cells, list a column under data.categorical or data.ignore, or "
-                    : "",
-                problems->needs_date_order ? " (with month_first if that is right)" : "", keys);
+    text_copy(advice, sizeof advice, problems->about_ids);
+    if (*keys)
+        text_append(
+            advice, sizeof advice, "; %sadd to the data section%s: %s",
+            problems->gap_words.count || json_array_size(problems->ignore)
+                ? "correct the cells, list a column under data.categorical or data.ignore, or "
+                : "",
+            problems->needs_date_order ? " (with month_first if that is right)" : "", keys);
     err->text[sizeof err->text - 1 - strlen(advice)] =
         '\0'; /* The line to paste must stay whole. */
     text_append(err->text, sizeof err->text, "%s", advice);
@@ -187,8 +222,15 @@ enum status problems_refuse(struct data *data, const struct merged *merged,
         .data = data, .lines = json_array(), .ignore = json_array(), .categorical = json_array()};
     add_faults(&problems, merged, findings);
     for (size_t i = 0; findings && i < merged->count; i++)
-        if (findings[i] >= FOUND_STRAY_IN_NUMBERS)
+        if (findings[i] == FOUND_TOO_MANY)
+            add_too_many(&problems, i, &merged->tallies[i]);
+        else if (findings[i] >= FOUND_STRAY_IN_NUMBERS)
             add_finding(&problems, i, findings[i], &merged->tallies[i]);
+    if (findings)
+        problems_suggest_keys(data, merged, findings, FOUND_TOO_MANY,
+                              "; if the column tells rows apart, list it under data.ignore; if it "
+                              "holds ids, take it off data.categorical and ",
+                              problems.about_ids, sizeof problems.about_ids);
     size_t count = json_array_size(problems.lines);
     enum status status = count || problems.failed ? sum_up(&problems, err) : STATUS_OK;
     if (count > 1)

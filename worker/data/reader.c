@@ -56,15 +56,25 @@ static bool expect_keys(struct vocabulary *expected, char *const *names, size_t 
     return true;
 }
 
-static bool gather_expected(struct vocabulary *expected, const struct data_config *keys,
+static bool expect_named(struct vocabulary *expected, const struct config *config)
+{
+    const struct data_config *data = &config->data;
+    const struct names *keys = &config->model.embeddings.columns;
+    for (size_t i = 0; i < keys->count; i++)
+        if (!columns_is_pattern(keys->items[i]) && !expect_keys(expected, &keys->items[i], 1))
+            return false;
+    return expect_keys(expected, &data->label, 1) && expect_keys(expected, &data->weight, 1) &&
+           expect_keys(expected, data->ignore.items, data->ignore.count) &&
+           expect_keys(expected, data->categorical.items, data->categorical.count);
+}
+
+static bool gather_expected(struct vocabulary *expected, const struct config *naming,
                             const struct schema_columns *columns)
 {
-    if (keys)
-        return expect_keys(expected, &keys->label, 1) && expect_keys(expected, &keys->weight, 1) &&
-               expect_keys(expected, keys->ignore.items, keys->ignore.count) &&
-               expect_keys(expected, keys->categorical.items, keys->categorical.count);
-    for (size_t i = 0; columns->label.name && i < columns->count; i++)
-        if (!expect(expected, columns->features[i].name))
+    if (naming)
+        return expect_named(expected, naming);
+    for (size_t i = 0; columns->label.name && i < columns_read_count(columns); i++)
+        if (!expect(expected, columns_read_at(columns, i)->name))
             return false;
     return true;
 }
@@ -112,6 +122,7 @@ void reader_fini(struct reader *reader)
     input_fini(&reader->input);
     input_fini(&reader->label_input);
     vocabulary_fini(&reader->expected);
+    free(reader->keys);
     free(reader->positions);
     free(reader->plain_runs);
     *reader = (struct reader){0};
@@ -279,6 +290,13 @@ enum status reader_read_features(struct reader *reader, float *values, struct er
     return columns->bytes ? check_values(reader, false, values, columns->count, err) : STATUS_OK;
 }
 
+enum status reader_read_keys(struct reader *reader, struct error *err)
+{
+    const struct schema_columns *columns = reader->columns;
+    return value_read_keys(&reader->table, reader->positions + columns->count, columns->key_count,
+                           reader->keys, err);
+}
+
 /* A spreadsheet pads a title or a footnote to the table's width. Where the label comes first,
  * filling the gaps would make a class of it. */
 static bool is_lone_label(const struct reader *reader)
@@ -311,7 +329,7 @@ enum status reader_next(struct reader *reader, float *values, float *labels, boo
         reader->usable = false;
     if (!*found || !reader->usable)
         return STATUS_OK;
-    if (reader_read_features(reader, values, err))
+    if (reader_read_keys(reader, err) || reader_read_features(reader, values, err))
         return err->status;
     struct value label;
     if (reader->label_kind != LABEL_UNUSED &&

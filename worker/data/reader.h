@@ -31,7 +31,7 @@ struct reader_options {
     struct table_options table;    /* Its `expected` and `likely_delimiter` are worked out. */
     bool training;                 /* Errors may point to the cluster file. */
     /* If not NULL, a table's columns are named by these keys instead of by the model. */
-    const struct data_config *naming;
+    const struct config *naming;
     bool tolerates_absence; /* A feature that the header lacks has the position READER_ABSENT. */
 };
 
@@ -49,6 +49,7 @@ struct reader {
     bool usable;   /* False if `missing` leaves it out. */
     char class_name[DATA_NAME_MAX + 1];
     float weight;
+    int64_t *keys; /* By key column. */
 
     /* So far. */
     int64_t unknown_categories;
@@ -56,7 +57,7 @@ struct reader {
 
     const struct schema_columns *columns;
     enum label_kind label_kind;
-    size_t *positions, label_position; /* In the table. */
+    size_t *positions, label_position; /* In the table: the features', then the keys'. */
     size_t weight_position;            /* The caller may change it from READER_ABSENT. */
     size_t *plain_runs; /* By feature, and one more: how many from there on are ordinary numbers. */
     bool has_runs;
@@ -73,14 +74,15 @@ void reader_fini(struct reader *reader);
 enum status reader_bind(struct reader *reader, const struct schema_columns *columns,
                         enum label_kind label_kind, struct error *err);
 
-/* Reads a value for each feature, and label_width numbers or else class_name. `values` may be NULL
- * for an array of bytes, which needs no checks. */
+/* Reads the keys, a value for each feature, and label_width numbers or else class_name. `values`
+ * may be NULL for an array of bytes, which needs no checks. */
 enum status reader_next(struct reader *reader, float *values, float *labels, bool *found,
                         struct error *err);
 
 /* The steps of reader_next in a table. */
 enum status reader_next_row(struct reader *reader, bool *found, struct error *err);
 enum status reader_read_features(struct reader *reader, float *values, struct error *err);
+enum status reader_read_keys(struct reader *reader, struct error *err);
 enum status reader_take_label(struct reader *reader, const struct value *value, bool verbatim,
                               float *label, struct error *err);
 enum status reader_read_weight(struct reader *reader, struct error *err);

@@ -3,7 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/base/text.h"
 #include "common/base/util.h"
+#include "common/job/tables.h"
 #include "worker/data/layout.h"
 #include "worker/data/reader.h"
 
@@ -31,9 +33,30 @@ void schema_scale(const struct schema *schema, float *targets)
         targets[i] = (float)((targets[i] - schema->target_means[i]) / schema->target_deviation);
 }
 
+static bool name_keys(struct schema_columns *columns)
+{
+    if (!(columns->key_names = calloc(columns->key_count + 1, sizeof *columns->key_names)))
+        return false;
+    for (size_t i = 0; i < columns->key_count; i++) {
+        const char *name = columns->keys[i].name;
+        size_t size = name ? strlen(name) : 0;
+        char index[24];
+        snprintf(index, sizeof index, "%zu", columns->keys[i].position);
+        bool serves = size && size <= SCHEMA_KEY_NAME_MAX && text_is_printable(name, size);
+        if (!(columns->key_names[i] = strdup(serves ? name : index)))
+            return false;
+    }
+    return true;
+}
+
 enum status layout_derive_widths(struct schema *schema, struct error *err)
 {
-    const struct schema_columns *columns = schema->columns;
+    struct schema_columns *columns = schema->columns;
+    if (!columns->key_names && !name_keys(columns))
+        return error_no_memory(err);
+    columns->all_numbers = columns_count_kind(columns, KIND_NUMBER) == columns->count;
+    schema->key_count = columns->key_count;
+    schema->key_names = (const char *const *)columns->key_names;
     schema->input_width = columns_input_width(columns);
     schema->class_count = columns->classes.count;
     schema->class_names = (const char *const *)columns->classes.names;
@@ -41,7 +64,9 @@ enum status layout_derive_widths(struct schema *schema, struct error *err)
         schema->loss == LOSS_CROSS_ENTROPY ? schema->class_count : schema->target_width;
     schema->target_means = columns->target_means;
     if (schema->input_width > DATA_WIDTH_MAX)
-        return error_set(err, STATUS_INVALID, "the categories make %zu inputs; the limit is %d",
+        return error_set(err, STATUS_INVALID,
+                         "the categories make %zu inputs; the limit is %d, so list the columns "
+                         "with the most under model.embeddings.columns",
                          schema->input_width, DATA_WIDTH_MAX);
     return STATUS_OK;
 }
@@ -62,8 +87,17 @@ json_t *layout_to_json(const struct schema_columns *columns)
     json_t *features = json_array();
     for (size_t i = 0; i < columns->count; i++)
         features = appended(features, column_to_json(&columns->features[i]));
-    return json_pack("{sI so so}", "width", (json_int_t)columns->file_width, "features", features,
-                     "label", column_to_json(&columns->label));
+    json_t *json = json_pack("{sI so so}", "width", (json_int_t)columns->file_width, "features",
+                             features, "label", column_to_json(&columns->label));
+    if (columns->key_count == 0)
+        return json;
+    json_t *keys = json_array();
+    for (size_t i = 0; i < columns->key_count; i++)
+        keys = appended(keys, column_to_json(&columns->keys[i]));
+    if (json_object_set_new(json, "keys", keys) == 0)
+        return json;
+    json_decref(json);
+    return NULL;
 }
 
 static json_t *numbers_to_json(const double *numbers, size_t count)
@@ -93,7 +127,7 @@ int layout_version(const struct schema_columns *columns)
     bool fits = !has_format(&columns->format) && column_fits_version_1(&columns->label);
     for (size_t i = 0; columns->features && i < columns->count; i++)
         fits &= column_fits_version_1(&columns->features[i]);
-    return fits ? 1 : SCHEMA_VERSION;
+    return columns->key_count ? 3 : fits ? 1 : 2;
 }
 
 char *schema_hint(const struct schema *schema)
@@ -144,8 +178,7 @@ static bool read_choice(const json_t *json, const char *const *spellings, int *c
 
 static bool read_numbers(const json_t *json, size_t count, bool positive, double **numbers)
 {
-    if (count == 0 || json_array_size(json) != count ||
-        !(*numbers = calloc(count, sizeof **numbers)))
+    if (json_array_size(json) != count || !(*numbers = calloc(count + 1, sizeof **numbers)))
         return false;
     for (size_t i = 0; i < count; i++) {
         const json_t *number = json_array_get(json, i);
@@ -162,7 +195,25 @@ static bool read_names(const json_t *json, struct vocabulary *names)
            names->count == json_array_size(json);
 }
 
-static bool read_layout(json_t *json, struct schema_columns *columns)
+static bool read_keys(const json_t *json, struct schema_columns *columns)
+{
+    size_t count = json_array_size(json);
+    if (count > TABLES_MAX || !(columns->keys = calloc(count + 1, sizeof *columns->keys)))
+        return false;
+    columns->key_count = count;
+    for (size_t i = 0; i < count; i++) {
+        struct column *key = &columns->keys[i];
+        if (!column_from_json(json_array_get(json, i), columns->file_width, key) ||
+            !key->name != !columns->label.name || key->position == columns->label.position)
+            return false;
+        for (size_t j = 0; j < columns->count + i; j++)
+            if (columns_read_at(columns, j)->position == key->position)
+                return false;
+    }
+    return columns_read_count(columns) > 0;
+}
+
+bool layout_from_json(json_t *json, struct schema_columns *columns)
 {
     json_int_t width;
     int bytes = false;
@@ -179,8 +230,8 @@ static bool read_layout(json_t *json, struct schema_columns *columns)
     }
     columns->file_width = (size_t)width;
     columns->count = json_array_size(features);
-    if (columns->count == 0 || !column_from_json(label, columns->file_width, &columns->label) ||
-        !(columns->features = calloc(columns->count, sizeof *columns->features)))
+    if (!column_from_json(label, columns->file_width, &columns->label) ||
+        !(columns->features = calloc(columns->count + 1, sizeof *columns->features)))
         return false;
     for (size_t i = 0; i < columns->count; i++) {
         struct column *feature = &columns->features[i];
@@ -190,7 +241,7 @@ static bool read_layout(json_t *json, struct schema_columns *columns)
             (i && feature->position <= feature[-1].position))
             return false;
     }
-    return true;
+    return read_keys(json_object_get(json, "keys"), columns);
 }
 
 static bool read_categories(const json_t *json, struct schema_columns *columns)
@@ -231,7 +282,7 @@ static bool read_hint(const char *hint, struct schema_columns *columns)
                                                       columns->count, false, &columns->means));
     json_decref(json);
     if (ok && !columns->deviations &&
-        (columns->deviations = calloc(columns->count, sizeof(double))))
+        (columns->deviations = calloc(columns->count + 1, sizeof(double))))
         for (size_t i = 0; i < columns->count; i++)
             columns->deviations[i] = 1;
     columns->missing = MISSING_DEFAULT;
@@ -262,7 +313,7 @@ static const char *read_fields(json_t *json, struct schema *schema)
     columns->missing = (enum missing)(MISSING_ERROR + missing);
     columns->standardise = json_is_true(json_object_get(json, "standardise"));
 
-    if (!read_layout(json_object_get(json, "columns"), columns))
+    if (!layout_from_json(json_object_get(json, "columns"), columns))
         return "columns";
     if (!read_categories(json_object_get(json, "categories"), columns))
         return "categories";
@@ -278,7 +329,8 @@ static const char *read_fields(json_t *json, struct schema *schema)
     }
     const json_t *target_means = json_object_get(json, "target_means");
     schema->target_width = json_array_size(target_means);
-    if (!read_numbers(target_means, schema->target_width, false, &columns->target_means))
+    if (!schema->target_width ||
+        !read_numbers(target_means, schema->target_width, false, &columns->target_means))
         return "target_means";
     schema->target_deviation = json_number_value(json_object_get(json, "target_deviation"));
     if (schema->target_deviation <= 0)

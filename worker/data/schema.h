@@ -9,7 +9,7 @@
 #include "common/base/error.h"
 #include "common/config/config.h"
 
-#define SCHEMA_VERSION 2 /* A schema that version 1 can express is written as that. */
+#define SCHEMA_VERSION 3 /* A schema is written as the oldest version that can express it. */
 #define SCHEMA_KEY_NAME_MAX 200
 
 struct schema_columns;

@@ -35,6 +35,7 @@ static void judge_columns(struct data *data, const struct merged *merged, enum f
 {
     struct schema_columns *columns = data->schema->columns;
     const struct part *training = &data->parts[SET_TRAIN];
+    bool is_new = columns->key_count > 0;
     for (size_t i = 0; i < merged->count; i++) {
         struct column *column = &columns->features[i];
         const struct column_survey *survey = &training->survey.features[i];
@@ -42,11 +43,11 @@ static void judge_columns(struct data *data, const struct merged *merged, enum f
         findings[i] = column_judge(column, &merged->tallies[i], training->options.rules);
         column->verbatim = survey->reading.verbatim;
         data->has_row_numbers |= findings[i] == FOUND_ROW_NUMBERS;
-        /* No older worker could share this job, so there is no need for a hint. */
-        if (columns->missing == MISSING_DEFAULT &&
-            (merged->has_gaps || findings[i] != FOUND_USABLE || column->kind != declared))
-            columns->missing = MISSING_MEAN;
+        is_new |= merged->has_gaps || findings[i] != FOUND_USABLE || column->kind != declared;
     }
+    /* No older worker could share this job, so there is no need for a hint. */
+    if (is_new && columns->missing == MISSING_DEFAULT)
+        columns->missing = MISSING_MEAN;
 }
 
 /* data.validation_split may take all of a column's few values. */
@@ -59,9 +60,27 @@ static void find_held_out(const struct schema_columns *columns, const struct mer
             findings[i] = FOUND_EMPTY;
 }
 
+static enum status check_columns(const struct data *data, const struct merged *merged,
+                                 const enum finding *findings, struct error *err)
+{
+    size_t usable = data->schema->columns->key_count;
+    for (size_t i = 0; i < merged->count; i++)
+        usable += findings[i] == FOUND_USABLE;
+    if (usable)
+        return STATUS_OK;
+    error_record(
+        err, STATUS_INVALID,
+        "%s has no column to learn from: each is empty, or tells rows apart as row numbers and "
+        "names do; to use one all the same, list it under data.categorical",
+        data->sources[SET_TRAIN]->features);
+    problems_suggest_keys(data, merged, findings, FOUND_DISTINCT, "; or, if they are ids, ",
+                          err->text, sizeof err->text);
+    return STATUS_INVALID;
+}
+
 /* Closes up the features that are left out, and notes where each of the others was. */
-static enum status keep_usable(struct data *data, struct merged *merged,
-                               const enum finding *findings, size_t *sources, struct error *err)
+static void keep_usable(struct data *data, struct merged *merged, const enum finding *findings,
+                        size_t *sources)
 {
     struct schema_columns *columns = data->schema->columns;
     columns->count = 0;
@@ -73,28 +92,15 @@ static enum status keep_usable(struct data *data, struct merged *merged,
             column_fini(&columns->features[i]);
         }
     }
-    if (columns->count == 0)
-        return error_set(
-            err, STATUS_INVALID,
-            "%s has no column to learn from: each is empty, or tells rows apart as row numbers and "
-            "names do; to use one all the same, list it under data.categorical",
-            data->sources[SET_TRAIN]->features);
     for (size_t i = 0; i < columns->count; i++) {
         struct column *column = &columns->features[i];
         struct vocabulary *names = &merged->tallies[sources[i]].names;
-        char title[COLUMN_TITLE_SIZE];
         if (column->kind != KIND_CATEGORY)
             continue;
-        if (names->count > DATA_CATEGORIES_MAX)
-            return error_set(err, STATUS_INVALID,
-                             "%s: column %s is over the limit of %d categories",
-                             data->sources[SET_TRAIN]->features, column_title(column, title),
-                             DATA_CATEGORIES_MAX);
         vocabulary_sort(names);
         column->categories = *names;
         *names = (struct vocabulary){0};
     }
-    return STATUS_OK;
 }
 
 /* `sources` is NULL for arrays. */
@@ -104,8 +110,8 @@ static enum status settle_scaling(struct data *data, const struct merged *merged
     struct schema_columns *columns = data->schema->columns;
     if (!columns_need_statistics(columns))
         return STATUS_OK;
-    if (!(columns->means = calloc(columns->count, sizeof(double))) ||
-        !(columns->deviations = calloc(columns->count, sizeof(double))))
+    if (!(columns->means = calloc(columns->count + 1, sizeof(double))) ||
+        !(columns->deviations = calloc(columns->count + 1, sizeof(double))))
         return error_no_memory(err);
     for (size_t i = 0; i < columns->count; i++) {
         struct moments moments = merged->features[sources ? sources[i] : i];
@@ -131,9 +137,11 @@ static enum status settle_table(struct data *data, struct merged *merged, enum f
     if (problems_refuse(data, merged, findings, err) || check_rows(data, err))
         return err->status;
     find_held_out(data->schema->columns, merged, findings);
-    if (describe_findings(data, merged, findings, err) ||
-        keep_usable(data, merged, findings, sources, err) ||
-        settle_scaling(data, merged, sources, err))
+    if (check_columns(data, merged, findings, err) ||
+        describe_findings(data, merged, findings, err))
+        return err->status;
+    keep_usable(data, merged, findings, sources);
+    if (settle_scaling(data, merged, sources, err))
         return err->status;
     return conform_parts(data, sources, err);
 }
@@ -142,8 +150,8 @@ static enum status settle_features(struct data *data, struct merged *merged, str
 {
     if (!merged->tallies)
         return check_rows(data, err) ? err->status : settle_scaling(data, merged, NULL, err);
-    enum finding *findings = calloc(merged->count, sizeof *findings);
-    size_t *sources = calloc(merged->count, sizeof *sources);
+    enum finding *findings = calloc(merged->count + 1, sizeof *findings);
+    size_t *sources = calloc(merged->count + 1, sizeof *sources);
     enum status status = findings && sources ? settle_table(data, merged, findings, sources, err)
                                              : error_no_memory(err);
     free(findings);
@@ -185,16 +193,9 @@ static enum status inherit_features(struct data *data, const struct merged *merg
 
 static enum status renumber_classes(struct data *data, struct error *err)
 {
-    for (int set = 0; set < SET_COUNT; set++) {
-        struct part *part = &data->parts[set];
-        int64_t lost = 0;
-        if (!part_renumber(&part->targets, 0, &part->classes, &data->schema->columns->classes,
-                           &lost))
-            return error_no_memory(err);
-        if (lost) /* What came back as this worker's summary is not what it offered. */
-            return error_set(err, STATUS_REFUSED, "%s has changed since the job began",
-                             part_name(part));
-    }
+    for (int set = 0; set < SET_COUNT; set++)
+        if (part_conform_classes(&data->parts[set], &data->schema->columns->classes, err))
+            return err->status;
     return STATUS_OK;
 }
 

@@ -13,6 +13,7 @@ struct stream {
     size_t *keep_positions;
     float *values; /* One row. */
     float *inputs, *targets;
+    int64_t *keys;
     bool *usable;
     char **kept;
     int64_t rows, unusable_rows;
@@ -35,13 +36,14 @@ static bool allocate(struct stream *stream)
     const struct schema *schema = stream->schema;
     size_t rows = stream->options.batch_rows, keep_count = stream->options.keep_count;
     stream->keep_positions = calloc(keep_count + 1, sizeof *stream->keep_positions);
-    stream->values = calloc(schema->columns->count, sizeof(float));
-    stream->inputs = calloc(rows, schema->input_width * sizeof(float));
+    stream->values = calloc(schema->columns->count + 1, sizeof(float));
+    stream->inputs = calloc(rows * schema->input_width + 1, sizeof(float));
+    stream->keys = calloc(rows * schema->key_count + 1, sizeof *stream->keys);
     stream->targets = calloc(rows, schema->target_width * sizeof(float));
     stream->usable = calloc(rows, sizeof *stream->usable);
     stream->kept = calloc(rows * keep_count + 1, sizeof *stream->kept);
-    return stream->keep_positions && stream->values && stream->inputs && stream->targets &&
-           stream->usable && stream->kept;
+    return stream->keep_positions && stream->values && stream->inputs && stream->keys &&
+           stream->targets && stream->usable && stream->kept;
 }
 
 static enum status start(struct stream *stream, struct error *err)
@@ -58,7 +60,7 @@ static enum status start(struct stream *stream, struct error *err)
         .labels = options->labels,
         .table = {.format = options->format,
                   .keeps_empty_rows = !options->labelled,
-                  .prompt_width = options->labelled ? 0 : schema->columns->count}};
+                  .prompt_width = options->labelled ? 0 : columns_read_count(schema->columns)}};
     if (reader_init(reader, &reading, schema->columns, err) ||
         reader_bind(reader, schema->columns, kind, err))
         return err->status;
@@ -97,6 +99,7 @@ void stream_free(struct stream *stream)
     free(stream->keep_positions);
     free(stream->values);
     free(stream->inputs);
+    free(stream->keys);
     free(stream->targets);
     free(stream->usable);
     free(stream);
@@ -127,6 +130,8 @@ static enum status take_row(struct stream *stream, size_t row, float *targets, s
         columns_encode(schema->columns, stream->values, inputs);
     else
         memset(inputs, 0, schema->input_width * sizeof *inputs);
+    for (size_t i = 0; i < schema->key_count; i++)
+        stream->keys[i * stream->options.batch_rows + row] = stream->reader.keys[i];
 
     char **kept = stream->kept + row * stream->options.keep_count;
     for (size_t i = 0; i < stream->options.keep_count; i++) {
@@ -155,12 +160,16 @@ enum status stream_next(struct stream *stream, struct batch *batch, struct error
         if ((stream->reader.usable || !labelled) && take_row(stream, rows++, targets, err))
             return err->status;
     }
+    for (size_t i = 1; i < stream->schema->key_count; i++) /* Closes up a short batch. */
+        memmove(stream->keys + i * rows, stream->keys + i * stream->options.batch_rows,
+                rows * sizeof *stream->keys);
     stream->rows += (int64_t)rows;
     if (labelled && stream->rows == 0)
         return error_set(err, STATUS_INVALID, "%s has no rows%s", stream->reader.input.name,
                          stream->unusable_rows ? " without a gap" : "");
     *batch = (struct batch){.rows = rows,
                             .inputs = stream->inputs,
+                            .keys = stream->keys,
                             .targets = labelled ? stream->targets : NULL,
                             .usable = stream->usable,
                             .kept = (const char *const *)stream->kept};

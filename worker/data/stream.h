@@ -10,9 +10,9 @@
  *     gap in an input  error    the row is not usable      the mean; a category is all zeros
  *     gap in a label   error    the row is not usable      the row is not usable
  *
- * An unknown category is all zeros and is counted. An unknown class is an error. Without
- * `labelled` the label is never looked at. Blank lines are not rows, but without `labelled` a row
- * of empty cells is one. */
+ * A gap in a key column is a key. An unknown category is all zeros and is counted. An unknown class
+ * is an error. Without `labelled` the label is never looked at. Blank lines are not rows, but
+ * without `labelled` a row of empty cells is one. */
 #ifndef PSD_DATA_STREAM_H
 #define PSD_DATA_STREAM_H
 

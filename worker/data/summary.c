@@ -222,8 +222,8 @@ enum status summary_merge(struct data *data, const psd_bytes *offers, int count,
     const struct schema_columns *columns = data->schema->columns;
     *merged = (struct merged){
         .count = columns->count,
-        .tallies = columns->features ? calloc(columns->count, sizeof *merged->tallies) : NULL,
-        .features = calloc(columns->count, sizeof *merged->features),
+        .tallies = columns->features ? calloc(columns->count + 1, sizeof *merged->tallies) : NULL,
+        .features = calloc(columns->count + 1, sizeof *merged->features),
         .targets = calloc(data->schema->target_width, sizeof *merged->targets),
         .census.config = data->config,
         .class_rows = json_array(),

@@ -8,7 +8,7 @@
 
 bool survey_init(struct survey *survey, const struct schema_columns *columns, enum date_order order)
 {
-    *survey = (struct survey){.features = calloc(columns->count, sizeof *survey->features),
+    *survey = (struct survey){.features = calloc(columns->count + 1, sizeof *survey->features),
                               .label.reading.verbatim = columns->label.verbatim};
     for (; survey->features && survey->count < columns->count; survey->count++) {
         const struct column *column = &columns->features[survey->count];
@@ -74,7 +74,7 @@ void survey_follow(struct survey *survey, const struct survey *training, struct 
 
 static float value_at(const struct array *values, size_t row, size_t feature)
 {
-    return ((const float *)values->data)[row * values->header.width + feature];
+    return array_floats(values, row)[feature];
 }
 
 static void count_rises(struct tally *tally, const struct array *values, size_t feature)

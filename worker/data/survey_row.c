@@ -126,9 +126,7 @@ static enum status read_text(struct survey *survey, struct column_survey *column
             tally, table, value,
             !too_long && (number == known || tally->counts[TALLY_OVERFLOWS]) ? word : NULL, err);
     if (column->stance == STANCE_DECLARED && tally->counts[TALLY_OVERFLOWS] == 1)
-        return table_blame(table, value->column, err,
-                           ", which is over the limit of %d categories; if the column tells rows "
-                           "apart, list it under data.ignore",
+        return table_blame(table, value->column, err, ", which is over the limit of %d categories",
                            DATA_CATEGORIES_MAX);
     return STATUS_OK;
 }
@@ -314,5 +312,5 @@ enum status survey_next(struct survey *survey, struct reader *reader, float *val
     survey->rows++;
     if (reader_read_weight(reader, err) && survey_keep_fault(&survey->weight_fault, err))
         return err->status;
-    return read_features(survey, reader, values, err);
+    return reader_read_keys(reader, err) ? err->status : read_features(survey, reader, values, err);
 }

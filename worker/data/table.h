@@ -85,6 +85,9 @@ enum status table_find_name(const struct table *table, const char *name, size_t 
 enum status table_find(const struct table *table, const char *name, size_t *column,
                        struct error *err);
 
+/* Adds to the error's text which columns there are. */
+void table_list_columns(const struct table *table, struct error *err);
+
 /* Moves to the next row that is not blank, and checks its number of cells. */
 enum status table_next(struct table *table, bool *found, struct error *err);
 

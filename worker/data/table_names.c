@@ -9,20 +9,29 @@
 
 #define LISTED_NAMES_MAX 12
 
-static enum status no_such_column(const struct table *table, const char *name, struct error *err)
+void table_list_columns(const struct table *table, struct error *err)
 {
     size_t width = table->dialect.width;
-    if (!table->names)
-        return error_set(
-            err, STATUS_INVALID,
-            "%s has no column \"%s\": no header was found, so its columns are 0 to %zu",
-            table->name, name, width - 1);
-    error_record(err, STATUS_INVALID, "%s:%" PRId64 ": no column is named \"%s\"; there are",
-                 table->name, table->dialect.line, name);
+    if (!table->names) {
+        text_append(err->text, sizeof err->text,
+                    ": no header was found, so its columns are 0 to %zu", width - 1);
+        return;
+    }
     for (size_t i = 0; i < MIN_OF(width, LISTED_NAMES_MAX); i++)
-        text_append(err->text, sizeof err->text, "%s \"%.40s\"", i ? "," : "", table->names[i]);
+        text_append(err->text, sizeof err->text, "%s \"%.40s\"", i ? "," : "; there are",
+                    table->names[i]);
     if (width > LISTED_NAMES_MAX)
         text_append(err->text, sizeof err->text, " and %zu more", width - LISTED_NAMES_MAX);
+}
+
+static enum status no_such_column(const struct table *table, const char *name, struct error *err)
+{
+    if (table->names)
+        error_record(err, STATUS_INVALID, "%s:%" PRId64 ": no column is named \"%s\"", table->name,
+                     table->dialect.line, name);
+    else
+        error_record(err, STATUS_INVALID, "%s has no column \"%s\"", table->name, name);
+    table_list_columns(table, err);
     return STATUS_INVALID;
 }
 

@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/job/table_key.h"
+
 #define MINUS_SIGN "\xe2\x88\x92"
 
 static const char *mark_name(char mark)
@@ -132,6 +134,24 @@ size_t value_read_plain(const struct table *table, const size_t *columns, size_t
         values[i] = number.value + 0.0f; /* A spreadsheet saves -0 as 0. */
     }
     return i;
+}
+
+enum status value_read_keys(struct table *table, const size_t *columns, size_t count, int64_t *keys,
+                            struct error *err)
+{
+    for (size_t i = 0; i < count; i++) {
+        struct cell id = table->record.cells[columns[i]];
+        if (table->options.format.missing_values.count || !word_is_ascii(id)) {
+            struct value value;
+            if (value_read(table, columns[i], &value, err))
+                return err->status;
+            id = value.is_gap ? word_cell("") : value.is_number ? value.digits : value.text;
+        } else if (!ends_in_digit(id) && cell_is_gap(id)) {
+            id.size = 0;
+        }
+        keys[i] = table_key_of(id.text, id.size);
+    }
+    return STATUS_OK;
 }
 
 static bool seems_grouped(struct cell text)

@@ -29,6 +29,10 @@ size_t value_count_present(const struct table *table, const size_t *columns, siz
 size_t value_read_plain(const struct table *table, const size_t *columns, size_t count,
                         float *values);
 
+/* Any cell has a key, so this too fails only for lack of memory. */
+enum status value_read_keys(struct table *table, const size_t *columns, size_t count, int64_t *keys,
+                            struct error *err);
+
 /* The value as a finite number, or NaN for a gap. `advice`, which may be NULL, ends the message
  * about a cell that is neither. */
 enum status value_as_number(struct table *table, const struct value *value, const char *advice,

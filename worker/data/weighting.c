@@ -13,12 +13,15 @@ bool data_is_weighted(const struct data *data)
 void data_gather_weights(const struct data *data, const int64_t *rows, size_t count, float *weights)
 {
     const struct part *part = &data->parts[SET_TRAIN];
-    const float *cells = (const float *)part->weights.data;
-    const float *classes = (const float *)part->targets.data;
     for (size_t i = 0; i < count; i++) {
         size_t row = selection_row(&data->selections[SET_TRAIN], (size_t)rows[i]);
-        double of_class = data->class_weights ? data->class_weights[(size_t)classes[row]] : 1;
-        weights[i] = (float)(cells ? cells[row] * of_class : of_class);
+        double weight = part->weights.data ? *array_floats(&part->weights, row) : 1;
+        if (data->class_weights) {
+            float class;
+            part_read_targets(part, row, &class);
+            weight *= data->class_weights[(size_t) class];
+        }
+        weights[i] = (float)weight;
     }
 }
 
@@ -29,7 +32,7 @@ json_t *weighting_count_classes(const struct data *data)
     json_int_t *counts = calloc(classes->count + 1, sizeof *counts);
     json_t *json = counts ? json_object() : NULL;
     for (size_t i = 0; json && classes->count && i < train->count; i++)
-        counts[(size_t)((const float *)train->part->targets.data)[selection_row(train, i)]]++;
+        counts[(size_t)*array_floats(&train->part->targets, selection_row(train, i))]++;
     for (size_t i = 0; json && i < classes->count; i++) {
         if (json_object_set_new(json, classes->names[i], json_integer(counts[i]))) {
             json_decref(json);

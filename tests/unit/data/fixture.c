@@ -165,6 +165,29 @@ const char *show(const struct data *data, enum data_set set, size_t rows)
     return show_rows(data_schema(data), inputs, targets, rows);
 }
 
+const char *show_keys(const struct schema *schema, const int64_t *keys, size_t rows)
+{
+    static char text[8 * VALUES_MAX];
+    text[0] = '\0';
+    for (size_t i = 0; i < schema->key_count * rows; i++)
+        text_append(text, sizeof text, "%s%lld",
+                    i % rows ? " "
+                    : i      ? "; "
+                             : "",
+                    (long long)keys[i]);
+    return text;
+}
+
+const char *show_set_keys(const struct data *data, enum data_set set, size_t rows)
+{
+    int64_t numbers[SHOWN_ROWS_MAX] = {0}, keys[VALUES_MAX];
+    cr_assert(rows <= SHOWN_ROWS_MAX && rows * data_schema(data)->key_count <= VALUES_MAX);
+    for (size_t i = 0; i < rows; i++)
+        numbers[i] = (int64_t)i;
+    data_gather_keys(data, set, numbers, rows, keys);
+    return show_keys(data_schema(data), keys, rows);
+}
+
 bool describes(const struct data *data, const char *words)
 {
     for (size_t i = 0; data_description(data, i); i++)

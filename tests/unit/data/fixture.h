@@ -17,6 +17,11 @@ extern struct layer_config last_layer;
 extern char *base; /* The schema of model.init, or NULL. It is freed when the test ends. */
 extern bool first_rules;
 
+/* These last as long as the block that they are in. */
+#define NAMES(...) \
+    ((struct names){(char *[]){__VA_ARGS__}, sizeof((char *[]){__VA_ARGS__}) / sizeof(char *)})
+#define EMBED(...) (job.model.embeddings.columns = NAMES(__VA_ARGS__))
+
 void fixture_enter(void);
 void fixture_leave(void);
 
@@ -49,6 +54,10 @@ void expect_error(enum status status, const struct error *err, const char *words
 const char *show(const struct data *data, enum data_set set, size_t rows);
 const char *show_rows(const struct schema *schema, const float *inputs, const float *targets,
                       size_t rows);
+
+/* The same for keys, column by column: "7 8; 100 200". */
+const char *show_set_keys(const struct data *data, enum data_set set, size_t rows);
+const char *show_keys(const struct schema *schema, const int64_t *keys, size_t rows);
 
 #define expect_rows(data, set, rows, text) cr_expect_str_eq(show(data, set, rows), text)
 

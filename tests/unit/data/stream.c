@@ -104,7 +104,7 @@ Test(stream, training_writes_the_stored_format)
 Test(stream, a_damaged_schema_is_refused)
 {
     static const char *const changes[][3] = {
-        {"version", "3", "use a newer one"},
+        {"version", "4", "use a newer one"},
         {"loss", "\"hinge\"", "\"loss\""},
         {"loss", "\"mse\"", "\"classes\""},
         {"columns", "{\"width\": 0}", "\"columns\""},
