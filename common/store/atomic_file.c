@@ -1,5 +1,6 @@
 #include "common/store/atomic_file.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -7,11 +8,14 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "common/base/system.h"
 #include "common/base/text.h"
+
+#define DESCRIPTOR_LINKS "/proc/self/fd"
 
 /* The helpers here return 0 or an errno value. */
 
@@ -96,10 +100,23 @@ static enum status find_target(const char *path, struct target *target, struct e
     return STATUS_OK;
 }
 
+static int name_temporary(const char *path, char temporary[PATH_MAX])
+{
+    int length = snprintf(temporary, PATH_MAX, "%s" ATOMIC_FILE_MARK "%016" PRIx64, path,
+                          (uint64_t)system_random_id());
+    return length < PATH_MAX ? 0 : ENAMETOOLONG;
+}
+
+bool atomic_file_is_mark(const char *suffix)
+{
+    size_t mark = strlen(ATOMIC_FILE_MARK);
+    return strncmp(suffix, ATOMIC_FILE_MARK, mark) == 0 &&
+           strspn(suffix + mark, "0123456789abcdef") == 16 && suffix[mark + 16] == '\0';
+}
+
 static int open_temporary(const char *path, mode_t mode, char temporary[PATH_MAX], int *fd)
 {
-    if (snprintf(temporary, PATH_MAX, "%s" ATOMIC_FILE_MARK "%016" PRIx64, path,
-                 (uint64_t)system_random_id()) >= PATH_MAX)
+    if (name_temporary(path, temporary) != 0)
         return ENAMETOOLONG;
     *fd = open(temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
     return *fd < 0 ? errno : 0;
@@ -119,41 +136,147 @@ static int write_all(int fd, const char *bytes, size_t size)
     return 0;
 }
 
-static int replace(const struct target *target, const struct iovec *parts, size_t count)
+int file_read_at(int fd, uint64_t offset, void *bytes, size_t size)
 {
-    char temporary[PATH_MAX];
-    int fd = -1;
-    int problem = open_temporary(target->path, target->exists ? 0600 : 0666, temporary, &fd);
+    for (size_t done = 0; done < size;) {
+        ssize_t got = pread(fd, (char *)bytes + done, size - done, (off_t)(offset + done));
+        if (got == 0 || (got < 0 && errno != EINTR))
+            return got < 0 ? errno : ENODATA;
+        done += got > 0 ? (size_t)got : 0;
+    }
+    return 0;
+}
+
+/* Removes the target's temporary files on which no living writer has a lock. */
+static void sweep(const struct target *target)
+{
+    const char *slash = strrchr(target->path, '/'), *name = slash ? slash + 1 : target->path;
+    size_t length = strlen(name);
+    DIR *folder = opendir(target->folder);
+    for (const struct dirent *entry; folder && (entry = readdir(folder));) {
+        if (strncmp(entry->d_name, name, length) != 0 ||
+            !atomic_file_is_mark(entry->d_name + length))
+            continue;
+        int fd =
+            openat(dirfd(folder), entry->d_name, O_WRONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
+        if (fd < 0)
+            continue;
+        if (flock(fd, LOCK_EX | LOCK_NB) == 0)
+            unlinkat(dirfd(folder), entry->d_name, 0);
+        close(fd);
+    }
+    if (folder)
+        closedir(folder);
+}
+
+static enum status open_file(struct atomic_file *file, const char *path, bool is_unnamed,
+                             struct error *err)
+{
+    struct target target;
+    *file = (struct atomic_file){.fd = -1};
+    enum status status = find_target(path, &target, err);
+    if (status != STATUS_OK)
+        return status;
+    mode_t mode = target.exists ? 0600 : 0666;
+    int problem = create_folders(target.folder);
+    if (!problem && is_unnamed) {
+        sweep(&target);
+        if (access(DESCRIPTOR_LINKS, X_OK) == 0)
+            file->fd = open(target.folder, O_WRONLY | O_TMPFILE | O_CLOEXEC, mode);
+    }
+    if (!problem && file->fd < 0)
+        problem = open_temporary(target.path, mode, file->temporary, &file->fd);
     if (problem)
-        return problem;
-    if (target->exists)
-        (void)fchmod(fd, target->mode); /* Not every file system has permissions. */
-    for (size_t i = 0; i < count && !problem; i++)
-        problem = write_all(fd, parts[i].iov_base, parts[i].iov_len);
-    if (!problem && fsync(fd) != 0)
-        problem = errno;
-    if (close(fd) != 0 && !problem)
-        problem = errno;
-    if (!problem && rename(temporary, target->path) != 0)
+        return cannot_write(path, problem, err);
+    /* Not every file system has locks or permissions. */
+    if (is_unnamed)
+        (void)flock(file->fd, LOCK_EX | LOCK_NB);
+    if (target.exists)
+        (void)fchmod(file->fd, target.mode);
+    text_copy(file->path, sizeof file->path, path);
+    text_copy(file->target, sizeof file->target, target.path);
+    file->is_open = true;
+    return STATUS_OK;
+}
+
+enum status atomic_file_open(struct atomic_file *file, const char *path, struct error *err)
+{
+    return open_file(file, path, false, err);
+}
+
+enum status atomic_file_open_unnamed(struct atomic_file *file, const char *path, struct error *err)
+{
+    return open_file(file, path, true, err);
+}
+
+enum status atomic_file_put(struct atomic_file *file, uint64_t offset, const void *bytes,
+                            size_t size, struct error *err)
+{
+    int problem = offset == file->position || lseek(file->fd, (off_t)offset, SEEK_SET) >= 0
+                      ? write_all(file->fd, bytes, size)
+                      : errno;
+    file->position = offset + size;
+    return problem ? cannot_write(file->path, problem, err) : STATUS_OK;
+}
+
+enum status atomic_file_sync(struct atomic_file *file, struct error *err)
+{
+    return fsync(file->fd) == 0 ? STATUS_OK : cannot_write(file->path, errno, err);
+}
+
+/* A link cannot replace a file, so an unnamed one goes by way of a temporary name too. */
+static int give_name(struct atomic_file *file)
+{
+    char link[32];
+    snprintf(link, sizeof link, DESCRIPTOR_LINKS "/%d", file->fd);
+    int problem = name_temporary(file->target, file->temporary);
+    if (!problem && linkat(AT_FDCWD, link, AT_FDCWD, file->temporary, AT_SYMLINK_FOLLOW) != 0)
         problem = errno;
     if (problem)
-        unlink(temporary);
+        file->temporary[0] = '\0';
     return problem;
+}
+
+enum status atomic_file_commit(struct atomic_file *file, struct error *err)
+{
+    int problem = fsync(file->fd) == 0 ? 0 : errno;
+    if (!problem && !file->temporary[0])
+        problem = give_name(file);
+    file->is_open = false;
+    if (close(file->fd) != 0 && !problem)
+        problem = errno;
+    if (!problem && rename(file->temporary, file->target) != 0)
+        problem = errno;
+    if (problem && file->temporary[0])
+        unlink(file->temporary);
+    char folder[PATH_MAX];
+    folder_of(folder, file->target);
+    if (!problem)
+        problem = sync_folder(folder);
+    return problem ? cannot_write(file->path, problem, err) : STATUS_OK;
+}
+
+void atomic_file_discard(struct atomic_file *file)
+{
+    if (!file->is_open)
+        return;
+    file->is_open = false;
+    close(file->fd);
+    if (file->temporary[0])
+        unlink(file->temporary);
 }
 
 enum status atomic_file_write(const char *path, const struct iovec *parts, size_t count,
                               struct error *err)
 {
-    struct target target;
-    enum status status = find_target(path, &target, err);
-    if (status != STATUS_OK)
-        return status;
-    int problem = create_folders(target.folder);
-    if (!problem)
-        problem = replace(&target, parts, count);
-    if (!problem)
-        problem = sync_folder(target.folder);
-    return problem ? cannot_write(path, problem, err) : STATUS_OK;
+    struct atomic_file file;
+    enum status status = atomic_file_open(&file, path, err);
+    for (size_t i = 0; i < count && status == STATUS_OK; i++)
+        status = atomic_file_put(&file, file.position, parts[i].iov_base, parts[i].iov_len, err);
+    if (status == STATUS_OK)
+        status = atomic_file_commit(&file, err);
+    atomic_file_discard(&file);
+    return status;
 }
 
 enum status atomic_file_check(const char *path, struct error *err)

@@ -4,7 +4,9 @@
 #define PSD_STORE_ATOMIC_FILE_H
 
 #include <limits.h>
+#include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 #include <sys/uio.h>
 
 #include "common/base/error.h"
@@ -18,6 +20,36 @@
  * if only the last fsync failed, the whole new file. */
 enum status atomic_file_write(const char *path, const struct iovec *parts, size_t count,
                               struct error *err);
+
+/* The same in steps, for a file too large to hold. After a failure, only discard it. */
+struct atomic_file {
+    bool is_open;
+    int fd;
+    uint64_t position;
+    char path[PATH_MAX], target[PATH_MAX]; /* As given, and with links followed. */
+    char temporary[PATH_MAX];              /* Empty while the file has no name. */
+};
+
+enum status atomic_file_open(struct atomic_file *file, const char *path, struct error *err);
+
+/* For a folder that nobody tidies. Where the file system allows, the file has no name until it is
+ * committed, and so goes with a killed writer. Elsewhere it goes at the next call for this path. */
+enum status atomic_file_open_unnamed(struct atomic_file *file, const char *path, struct error *err);
+
+enum status atomic_file_put(struct atomic_file *file, uint64_t offset, const void *bytes,
+                            size_t size, struct error *err);
+
+/* Optional: leaves the commit less to wait for. */
+enum status atomic_file_sync(struct atomic_file *file, struct error *err);
+enum status atomic_file_commit(struct atomic_file *file, struct error *err);
+
+/* Does nothing to a file that is zeroed, committed or could not be opened. */
+void atomic_file_discard(struct atomic_file *file);
+
+bool atomic_file_is_mark(const char *suffix); /* With its digits, and no more. */
+
+/* Reads exactly `size` bytes. Returns 0 or an errno value, ENODATA if the file ends first. */
+int file_read_at(int fd, uint64_t offset, void *bytes, size_t size);
 
 /* Proves that `path` could be written now, and leaves nothing behind, not even a folder. */
 enum status atomic_file_check(const char *path, struct error *err);

@@ -10,11 +10,6 @@
 #include "common/store/checkpoint_format.h"
 #include "common/store/state_names.h"
 
-static bool same_id(struct checkpoint_id a, struct checkpoint_id b)
-{
-    return a.generation == b.generation && a.step == b.step;
-}
-
 static bool concerns(const struct state_file *file, int shard, int shards)
 {
     return file->kind == STATE_CHECKPOINT && !file->suffix[0] &&
@@ -31,7 +26,8 @@ enum status checkpoint_list(const char *dir, int shard, int shards, struct check
         return status;
     struct checkpoint_id *found = calloc(file_count + 1, sizeof *found);
     for (size_t i = 0; found && i < file_count; i++)
-        if (concerns(&files[i], shard, shards) && !(used && same_id(found[used - 1], files[i].id)))
+        if (concerns(&files[i], shard, shards) &&
+            !(used && same_checkpoint(found[used - 1], files[i].id)))
             found[used++] = files[i].id;
     free(files);
     if (!found)
@@ -52,7 +48,7 @@ enum status checkpoint_prune(const char *dir, int shard, int shards,
     for (size_t i = 0; i < count; i++) {
         bool kept = !concerns(&files[i], shard, shards);
         for (size_t k = 0; k < keep_count && !kept; k++)
-            kept = same_id(keep[k], files[i].id);
+            kept = same_checkpoint(keep[k], files[i].id);
         /* One stubborn file must not keep the rest from going, and fill the disk. */
         if (!kept && state_file_remove(dir, &files[i], err) != STATUS_OK)
             status = STATUS_FAILED;
@@ -97,8 +93,8 @@ static enum status piece_load(struct piece *piece, const char *dir, const struct
         return err->status = STATUS_FAILED; /* Bad state is not bad input. */
     const struct checkpoint_view *view = &piece->view;
     enum status status = checkpoint_verify(piece->file, &piece->view, err);
-    if (status == STATUS_OK && (!same_id(view->id, name->id) || view->shard != name->shard ||
-                                view->shards != name->shards))
+    if (status == STATUS_OK && (!same_checkpoint(view->id, name->id) ||
+                                view->shard != name->shard || view->shards != name->shards))
         status = error_set(err, STATUS_FAILED, "it holds another checkpoint than its name says");
     if (status != STATUS_OK)
         error_prefix(err, "%s", piece->path);
@@ -147,6 +143,8 @@ static bool is_needed(const struct state_file *name, const struct snapshot *snap
 {
     if (name->shards == snapshot->shards)
         return name->shard == snapshot->shard;
+    if (snapshot->total == 0)
+        return name->shard == snapshot->shard * name->shards / snapshot->shards;
     struct range wanted = layout_range(snapshot->total, snapshot->shard, snapshot->shards);
     struct range held = layout_range(snapshot->total, name->shard, name->shards);
     int64_t first = MIN_OF(wanted.first, snapshot->total - 1);
@@ -188,7 +186,7 @@ static enum status choose_file(const char *dir, struct checkpoint_id id, int sha
     *chosen = (struct state_file){0};
     for (size_t i = 0; i < count && chosen->shards != shards; i++) {
         const struct state_file *file = &files[i];
-        if (concerns(file, shard, shards) && same_id(file->id, id) &&
+        if (concerns(file, shard, shards) && same_checkpoint(file->id, id) &&
             (!chosen->shards || file->shard * shards <= shard * file->shards))
             *chosen = *file;
     }

@@ -41,9 +41,11 @@ static struct tensor vector(const char *name, const char *dtype, const void *dat
 
 static json_t *describe(const struct snapshot *snapshot)
 {
-    return json_pack("{s:s, s:o, s:o, s:o, s:o, s:o}", FORMAT_KEY,
-                     snapshot->is_extended ? CHECKPOINT_FORMAT_EXTENDED : CHECKPOINT_FORMAT,
-                     "generation", json_sprintf("%" PRId64, snapshot->id.generation), "step",
+    const char *format = snapshot->has_tables    ? CHECKPOINT_FORMAT_TABLES
+                         : snapshot->is_extended ? CHECKPOINT_FORMAT_EXTENDED
+                                                 : CHECKPOINT_FORMAT;
+    return json_pack("{s:s, s:o, s:o, s:o, s:o, s:o}", FORMAT_KEY, format, "generation",
+                     json_sprintf("%" PRId64, snapshot->id.generation), "step",
                      json_sprintf("%" PRId64, snapshot->id.step), "shard",
                      json_sprintf("%d", snapshot->shard), "shards",
                      json_sprintf("%d", snapshot->shards), "total",
@@ -93,12 +95,13 @@ static bool read_number(const struct safetensors *file, const char *key, int64_t
     return end != text && !*end && *number >= low && *number <= high;
 }
 
-static bool read_identity(const struct safetensors *file, struct checkpoint_view *view)
+static bool read_identity(const struct safetensors *file, bool has_tables,
+                          struct checkpoint_view *view)
 {
     int64_t shard, shards;
     if (!read_number(file, "generation", 1, INT64_MAX, &view->id.generation) ||
         !read_number(file, "step", 0, INT64_MAX, &view->id.step) ||
-        !read_number(file, "total", 1, PARAMETERS_MAX, &view->total) ||
+        !read_number(file, "total", has_tables ? 0 : 1, PARAMETERS_MAX, &view->total) ||
         !read_number(file, "shards", 1, CONFIG_SHARDS_MAX, &shards) ||
         !read_number(file, "shard", 0, shards - 1, &shard))
         return false;
@@ -131,10 +134,12 @@ enum status checkpoint_verify(const struct safetensors *file, struct checkpoint_
     const char *format = safetensors_metadata(file, FORMAT_KEY);
     if (!format)
         return error_set(err, STATUS_FAILED, "it is damaged, or not a checkpoint");
-    if (strcmp(format, CHECKPOINT_FORMAT) != 0 && strcmp(format, CHECKPOINT_FORMAT_EXTENDED) != 0)
+    bool has_tables = strcmp(format, CHECKPOINT_FORMAT_TABLES) == 0;
+    if (!has_tables && strcmp(format, CHECKPOINT_FORMAT) != 0 &&
+        strcmp(format, CHECKPOINT_FORMAT_EXTENDED) != 0)
         return error_set(
             err, STATUS_FAILED,
-            "it is in format %.20s, and this release reads up to format " CHECKPOINT_FORMAT_EXTENDED
+            "it is in format %.20s, and this release reads up to format " CHECKPOINT_FORMAT_TABLES
             "; use a newer one",
             format);
 
@@ -144,7 +149,7 @@ enum status checkpoint_verify(const struct safetensors *file, struct checkpoint_
         return error_no_memory(err);
     if (memcmp(checksum, file->bytes + body.iov_len, sizeof checksum) != 0)
         return error_set(err, STATUS_FAILED, "it is damaged: the checksum does not match");
-    if (!read_identity(file, view) || !read_contents(file, view))
+    if (!read_identity(file, has_tables, view) || !read_contents(file, view))
         return error_set(err, STATUS_FAILED, "its contents are not those of a checkpoint");
     return STATUS_OK;
 }

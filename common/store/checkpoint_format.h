@@ -6,9 +6,11 @@
 #include "common/job/snapshot.h"
 #include "common/store/safetensors.h"
 
-/* The second is the first with a declaration that may have frozen variables and aliases. */
+/* The second is the first with a declaration that may have frozen variables and aliases. The third
+ * has embedding tables, whose records are in other files, and may have no variables. */
 #define CHECKPOINT_FORMAT "1"
 #define CHECKPOINT_FORMAT_EXTENDED "2"
+#define CHECKPOINT_FORMAT_TABLES "3"
 #define CHECKPOINT_CHECKSUM_BYTES 16
 
 /* A file to be written. It borrows the snapshot's arrays and points into itself. */

@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <math.h>
 #include <stdbool.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -13,6 +14,7 @@
 
 #include "common/base/util.h"
 #include "common/job/bf16.h"
+#include "common/job/tables.h"
 
 #define LENGTH_BYTES sizeof(uint64_t)
 
@@ -235,6 +237,29 @@ static bool populate(void *mapping, size_t size)
 #endif
 }
 
+static bool is_of_table(const struct safetensors *file, const char *name)
+{
+    const char *dot = strrchr(name, '.');
+    char keys[TABLE_NAME_MAX + sizeof TABLE_KEYS_SUFFIX];
+    if (!dot || (strcmp(dot, TABLE_KEYS_SUFFIX) != 0 && strcmp(dot, TABLE_WEIGHT_SUFFIX) != 0))
+        return false;
+    snprintf(keys, sizeof keys, "%.*s" TABLE_KEYS_SUFFIX, (int)(dot - name), name);
+    const json_t *dtype = json_object_get(json_object_get(file->header, keys), "dtype");
+    return dtype && strcmp(json_string_value(dtype), "I64") == 0;
+}
+
+/* All but embedding tables, which may be larger than memory and are seldom wanted whole. */
+static bool populate_tensors(const struct safetensors *file, char *mapping)
+{
+    size_t page = (size_t)sysconf(_SC_PAGESIZE);
+    for (const struct tensor *at = file->tensors; at < file->tensors + file->count; at++) {
+        size_t offset = (size_t)((const char *)at->data - mapping), slack = offset % page;
+        if (!is_of_table(file, at->name) && !populate(mapping + offset - slack, slack + at->size))
+            return false;
+    }
+    return true;
+}
+
 static enum status map_and_parse(int fd, struct safetensors **out, struct error *err)
 {
     struct stat info;
@@ -252,7 +277,7 @@ static enum status map_and_parse(int fd, struct safetensors **out, struct error 
     enum status status = STATUS_OK;
     if (populate(mapping, MIN_OF(size, LENGTH_BYTES)))
         status = safetensors_parse(mapping, size, &file, err);
-    if (status == STATUS_OK && file && populate(mapping, size)) {
+    if (status == STATUS_OK && file && populate_tensors(file, mapping)) {
         file->mapping = mapping;
         *out = file;
         return STATUS_OK;

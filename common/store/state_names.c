@@ -12,12 +12,25 @@
 #include "common/config/config.h"
 #include "common/store/atomic_file.h"
 
+#define ID_FORMAT "%09" PRId64 "-%016" PRIx64
+
+static void name_checkpoint(const struct state_file *file, char name[STATE_NAME_MAX])
+{
+    snprintf(name, STATE_NAME_MAX, "step-" ID_FORMAT ".shard-%d-of-%d", file->id.step,
+             (uint64_t)file->id.generation, file->shard, file->shards);
+    if (file->parent.generation)
+        text_append(name, STATE_NAME_MAX, ".since-" ID_FORMAT, file->parent.step,
+                    (uint64_t)file->parent.generation);
+    if (file->kind == STATE_RECORDS)
+        text_append(name, STATE_NAME_MAX, ".copy-%d.rows", file->copy);
+    else
+        text_append(name, STATE_NAME_MAX, ".safetensors");
+}
+
 void state_file_name(const struct state_file *file, char name[STATE_NAME_MAX])
 {
-    if (file->kind == STATE_CHECKPOINT)
-        snprintf(name, STATE_NAME_MAX,
-                 "step-%09" PRId64 "-%016" PRIx64 ".shard-%d-of-%d.safetensors", file->id.step,
-                 (uint64_t)file->id.generation, file->shard, file->shards);
+    if (file->kind == STATE_CHECKPOINT || file->kind == STATE_RECORDS)
+        name_checkpoint(file, name);
     else if (file->kind == STATE_FROZEN)
         snprintf(name, STATE_NAME_MAX, "frozen.shard-%d.safetensors", file->shard);
     else if (file->kind == STATE_JOURNAL)
@@ -37,9 +50,7 @@ enum status state_file_path(const char *dir, const struct state_file *file, char
 
 bool state_file_is_temporary(const struct state_file *file)
 {
-    size_t mark = strlen(ATOMIC_FILE_MARK);
-    return strncmp(file->suffix, ATOMIC_FILE_MARK, mark) == 0 &&
-           strspn(file->suffix + mark, "0123456789abcdef") == 16 && file->suffix[mark + 16] == '\0';
+    return atomic_file_is_mark(file->suffix);
 }
 
 /* Steps over `before` and a number from 0 to `limit`. */
@@ -54,6 +65,25 @@ static bool scan(const char **at, const char *before, int base, int64_t limit, i
     return *number >= 0 && *number <= limit;
 }
 
+static bool scan_id(const char **at, const char *before, struct checkpoint_id *id)
+{
+    return scan(at, before, 10, INT64_MAX, &id->step) &&
+           scan(at, "-", 16, INT64_MAX, &id->generation);
+}
+
+/* What follows a checkpoint's id and shard. */
+static enum state_kind scan_ending(const char *at, struct state_file *file)
+{
+    struct checkpoint_id parent = {0};
+    int64_t copy;
+    scan_id(&at, ".since-", &parent);
+    if (!scan(&at, ".copy-", 10, STATE_COPIES - 1, &copy))
+        return STATE_CHECKPOINT;
+    file->parent = parent;
+    file->copy = (int)copy;
+    return STATE_RECORDS;
+}
+
 static bool scan_numbers(const char *at, struct state_file *file)
 {
     int64_t shard = 0, shards = 0;
@@ -63,11 +93,10 @@ static bool scan_numbers(const char *at, struct state_file *file)
         file->kind = STATE_FROZEN;
     else if (scan(&at, "psd.shard-", 10, CONFIG_SHARDS_MAX, &shard))
         file->kind = STATE_LOCK;
-    else if (scan(&at, "step-", 10, INT64_MAX, &file->id.step) &&
-             scan(&at, "-", 16, INT64_MAX, &file->id.generation) &&
+    else if (scan_id(&at, "step-", &file->id) &&
              scan(&at, ".shard-", 10, CONFIG_SHARDS_MAX, &shard) &&
              scan(&at, "-of-", 10, CONFIG_SHARDS_MAX, &shards) && shard < shards)
-        file->kind = STATE_CHECKPOINT;
+        file->kind = scan_ending(at, file);
     else
         return false;
     file->shard = (int)shard;

@@ -54,6 +54,7 @@ struct disk_job {
     struct record_run run; /* Of `map`. Maps come in their order; no records mark the end. */
     size_t map;
     bool is_resharded; /* Another number of shards wrote the records. */
+    bool needs_base;   /* From DISK_PRUNE: stored records are lost, so the next need no parent. */
     struct record_part *part;
     struct table_summary *summaries;
     struct output_rows rows;

@@ -13,7 +13,7 @@
 #include "common/base/text.h"
 #include "common/base/thread.h"
 #include "common/base/util.h"
-#include "common/store/model_file.h"
+#include "common/store/model_probe.h"
 #include "common/transport/regions.h"
 #include "daemon/host/connections.h"
 #include "daemon/host/journal.h"

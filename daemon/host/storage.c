@@ -10,6 +10,7 @@
 #include "daemon/core/alloc.h"
 #include "daemon/host/history_file.h"
 #include "daemon/host/journal.h"
+#include "daemon/host/record_store.h"
 
 struct lane {
     uv_work_t work;
@@ -19,13 +20,57 @@ struct lane {
 
 struct storage {
     struct lane lanes[LANE_COUNT];
+    struct record_store records; /* For LANE_CHECKPOINTS. */
+    struct model_writer *output; /* For LANE_OUTPUTS, from the first rows on. Or NULL. */
 };
 
-static enum status write_output(const struct config *config, struct disk_job *job)
+static void drop_output(struct storage *storage)
+{
+    model_writer_free(storage->output);
+    storage->output = NULL;
+}
+
+static enum status need_output(const struct storage *storage, const char *path, struct error *err)
+{
+    if (storage->output)
+        return STATUS_OK;
+    return error_set(err, STATUS_FAILED, "cannot write %s: some rows were not stored", path);
+}
+
+static enum status write_rows(struct storage *storage, const char *path, struct disk_job *job)
+{
+    const struct output_rows *rows = &job->rows;
+    if (job->is_first) {
+        drop_output(storage);
+        return model_writer_open(path, job->declaration, job->summaries, &storage->output,
+                                 &job->error);
+    }
+    enum status status = need_output(storage, path, &job->error);
+    if (status == STATUS_OK)
+        status = model_writer_add(storage->output, rows->table, rows->keys, rows->values,
+                                  rows->count, &job->error);
+    if (status != STATUS_OK)
+        drop_output(storage);
+    return status;
+}
+
+static enum status write_model(struct storage *storage, const char *path, struct disk_job *job)
+{
+    if (job->declaration->table_count == 0)
+        return model_file_write(path, job->declaration, job->values, &job->error);
+    enum status status = need_output(storage, path, &job->error);
+    if (status == STATUS_OK)
+        status = model_writer_finish(storage->output, job->declaration, job->values, &job->error);
+    drop_output(storage);
+    return status;
+}
+
+static enum status write_output(struct storage *storage, const struct config *config,
+                                struct disk_job *job)
 {
     enum status status = STATUS_OK;
     if (config->train.output)
-        status = model_file_write(config->train.output, job->declaration, job->values, &job->error);
+        status = write_model(storage, config->train.output, job);
     if (status == STATUS_OK && config->train.history)
         status = history_write(config->train.history, config->job, &job->history, &job->error);
     return status;
@@ -37,7 +82,15 @@ static enum status write_result(const char *path, struct disk_job *job)
     return path ? atomic_file_write(path, line, COUNT_OF(line), &job->error) : STATUS_OK;
 }
 
-static enum status perform(const struct resources *resources, struct disk_job *job)
+static enum status prune(struct record_store *records, struct disk_job *job)
+{
+    enum status status = checkpoint_prune(records->dir, records->shard, records->shards, job->ids,
+                                          job->id_count, &job->error);
+    return record_store_prune(records, job) == STATUS_OK ? status : STATUS_FAILED;
+}
+
+static enum status perform(struct storage *storage, const struct resources *resources,
+                           struct disk_job *job)
 {
     const char *dir = resources->config->state.dir;
     int shard = resources->options.task, shards = resources->config->cluster.shards;
@@ -47,24 +100,28 @@ static enum status perform(const struct resources *resources, struct disk_job *j
     case DISK_READ:
         return checkpoint_read(dir, job->id, shard, shards, &job->snapshot, &job->error);
     case DISK_WRITE:
+        if (record_store_check(&storage->records, job->snapshot, &job->error) != STATUS_OK)
+            return STATUS_FAILED;
         return checkpoint_write(dir, job->snapshot, &job->error);
+    case DISK_READ_RECORDS:
+        return record_store_read(&storage->records, job);
+    case DISK_WRITE_RECORDS:
+        return record_store_write(&storage->records, job->part, &job->error);
     case DISK_PRUNE:
-        return checkpoint_prune(dir, shard, shards, job->ids, job->id_count, &job->error);
+        return prune(&storage->records, job);
     case DISK_READ_FROZEN:
         return frozen_file_read(dir, &job->frozen, &job->error);
     case DISK_WRITE_FROZEN:
         return frozen_file_write(dir, &job->frozen, &job->error);
+    case DISK_OUTPUT_ROWS:
+        return write_rows(storage, resources->config->train.output, job);
     case DISK_OUTPUT:
-        return write_output(resources->config, job);
+        return write_output(storage, resources->config, job);
     case DISK_HISTORY:
         return history_write(resources->config->train.history, resources->config->job,
                              &job->history, &job->error);
     case DISK_RESULT:
         return write_result(resources->result_path, job);
-    case DISK_READ_RECORDS:
-    case DISK_WRITE_RECORDS:
-    case DISK_OUTPUT_ROWS:
-        return error_set(&job->error, STATUS_FAILED, "this psd cannot store embedding tables");
     case DISK_JOURNAL:
         break;
     }
@@ -74,7 +131,7 @@ static enum status perform(const struct resources *resources, struct disk_job *j
 static enum status check_folder(const struct resources *resources, struct disk_job *job)
 {
     const char *dir = resources->config->state.dir;
-    if (!dir || job->work == DISK_OUTPUT || job->work == DISK_HISTORY || job->work == DISK_RESULT)
+    if (!dir || disk_lane_of(job->work) == LANE_OUTPUTS || job->work == DISK_RESULT)
         return STATUS_OK;
     return state_dir_verify(dir, resources->options.task, resources->state_lock_fd, &job->error);
 }
@@ -87,7 +144,7 @@ static void work(uv_work_t *request)
     const struct resources *resources = lane->host->resources;
     struct disk_job *job = lane->running;
     if ((job->status = check_folder(resources, job)) == STATUS_OK &&
-        (job->status = perform(resources, job)) == STATUS_OK)
+        (job->status = perform(lane->host->storage, resources, job)) == STATUS_OK)
         job->status = check_folder(resources, job);
 }
 
@@ -128,10 +185,15 @@ struct storage *storage_new(struct host *host)
     struct storage *storage = ALLOC(struct storage, 1);
     for (int lane = 0; lane < LANE_COUNT; lane++)
         storage->lanes[lane].host = host;
+    const struct config *config = host->resources->config;
+    storage->records = (struct record_store){config->state.dir, host->resources->options.task,
+                                             .shards = config->cluster.shards};
     return storage;
 }
 
 void storage_free(struct storage *storage)
 {
+    record_store_fini(&storage->records);
+    drop_output(storage);
     free(storage);
 }

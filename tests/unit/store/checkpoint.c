@@ -132,9 +132,9 @@ Test(checkpoint, a_newer_format_is_refused_by_its_number)
     const char *path = in_scratch(NAME("1", "0-of-1")), *key = "\"psd.checkpoint\":\"";
     size_t size;
     char *bytes = read_file(path, &size);
-    strstr(bytes + sizeof(uint64_t), key)[strlen(key)] = '3';
+    strstr(bytes + sizeof(uint64_t), key)[strlen(key)] = '4';
     write_file(path, bytes, size);
-    expect_error(try_read(1, 0, 1), STATUS_FAILED, "in format 3");
+    expect_error(try_read(1, 0, 1), STATUS_FAILED, "in format 4");
 }
 
 Test(checkpoint, a_renamed_file_is_refused)

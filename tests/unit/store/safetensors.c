@@ -123,8 +123,8 @@ Test(safetensors, model_has_the_bytes_of_the_version_1_fixture)
 
 Test(safetensors, model_of_a_later_format_is_refused)
 {
-    json_t *metadata = json_pack("{s:s}", "psd.format", "2");
+    json_t *metadata = json_pack("{s:s}", "psd.format", "3");
     ASSERT_OK(safetensors_write(in_scratch("model"), NULL, 0, metadata, &err));
     json_decref(metadata);
-    expect_error(model_file_open(in_scratch("model"), &file, &err), STATUS_INVALID, "in format 2");
+    expect_error(model_file_open(in_scratch("model"), &file, &err), STATUS_INVALID, "in format 3");
 }
