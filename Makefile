@@ -38,7 +38,7 @@ DAEMON_LIBS = $(call libs,$(DAEMON_PACKAGES))
 WORKER_LIBS = $(call libs,$(WORKER_PACKAGES))
 
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(filter-out %/main.c,$(wildcard $(1))))
-CORE_SOURCES := daemon/core/*.c daemon/core/*/*.c
+CORE_SOURCES := daemon/core/*.c daemon/core/*/*.c daemon/core/*/*/*.c
 COMMON := $(BUILD)/obj/common.a
 DAEMON := $(BUILD)/obj/daemon.a
 WORKER := $(BUILD)/obj/worker.a

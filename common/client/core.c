@@ -63,11 +63,17 @@ static void drop_declaration(struct client *client)
         client->links[shard].halves = NULL;
     }
     client->host.unshared->destroy(client->first_values);
+    for (size_t i = 0; client->tables && i < client->declaration->table_count; i++) {
+        reading_fini(&client->tables[i].reading);
+        row_sums_fini(&client->tables[i].gradient);
+    }
+    free(client->tables);
     declaration_free(client->declaration);
     free(client->slices);
     free(client->build);
     client->facts.declaration = client->declaration = NULL;
     client->first_values = NULL;
+    client->tables = NULL;
     client->slices = NULL;
     client->build = NULL;
 }
@@ -224,9 +230,14 @@ static enum status introduce(struct client *client, struct error *err)
     client->offer_sent = client->offer != NULL;
     if (!client->declaration)
         return STATUS_OK;
-    if (declaration_is_extended(client->declaration) && !client->lead_takes_extended) {
-        client_fail(client, &(struct error){STATUS_REFUSED,
-                                            "psd 0 is too old for frozen variables and aliases"});
+    const char *lacking =
+        client->declaration->table_count > 0 && !client->lead_takes_tables ? "embedding tables"
+        : declaration_is_extended(client->declaration) && !client->lead_takes_extended
+            ? "frozen variables and aliases"
+            : NULL;
+    if (lacking) {
+        error_record(err, STATUS_REFUSED, "psd 0 is too old for %s", lacking);
+        client_fail(client, err);
         return STATUS_OK;
     }
     char *text = json_dumps(client->declaration->json, JSON_COMPACT);
@@ -256,7 +267,8 @@ enum status client_offer(struct client *client, const void *data, size_t size, s
 }
 
 enum status client_declare(struct client *client, struct declaration *declaration,
-                           const float *first_values, const char *build, struct error *err)
+                           const float *first_values, const struct first_rows *first_rows,
+                           const char *build, struct error *err)
 {
     size_t size = (size_t)declaration_size(declaration) * sizeof(float);
     client->facts.declaration = client->declaration = declaration;
@@ -267,10 +279,13 @@ enum status client_declare(struct client *client, struct declaration *declaratio
     client->build = strdup(build ? build : "");
     client->slices = calloc((size_t)plan_slots(&client->plan, SET_TRAIN), sizeof *client->slices);
     client->first_values = client->host.unshared->create(size);
-    bool allocated = client->build && client->slices && client->first_values;
+    client->tables = calloc(declaration->table_count + 1, sizeof *client->tables);
+    bool allocated = client->build && client->slices && client->first_values && client->tables;
+    for (size_t i = 0; allocated && i < declaration->table_count; i++)
+        client->tables[i].first = first_rows[i];
     for (int shard = 0; allocated && shard < client->shards; shard++) {
         struct shard_link *link = &client->links[shard];
-        link->range = layout_range(declaration->total, shard, client->shards);
+        link->range = declaration_range(declaration, shard, client->shards);
         if (client->config->cluster.bf16)
             allocated =
                 (link->halves = calloc((size_t)link->range.chunk, sizeof *link->halves)) != NULL;
@@ -280,7 +295,8 @@ enum status client_declare(struct client *client, struct declaration *declaratio
         client_fail(client, err);
         return STATUS_FAILED;
     }
-    memcpy(client->first_values->base, first_values, size);
+    if (size > 0)
+        memcpy(client->first_values->base, first_values, size);
     return introduce(client, err);
 }
 
@@ -379,6 +395,7 @@ static enum status receive_from_lead(struct client *client, const struct message
         client->lead_is_durable = message->durable;
         client->lead_takes_rankings = message->rankings;
         client->lead_takes_extended = message->extended;
+        client->lead_takes_tables = message->tables;
         client->offer_sent = false;
         return introduce(client, err);
     case MSG_OFFER:
@@ -413,6 +430,8 @@ void client_deliver(struct client *client, int shard, const struct message *mess
         return;
     else if (message->type == MSG_VALUES)
         status = work_receive_values(client, shard, message, &err);
+    else if (message->type == MSG_FOUND)
+        status = lookup_receive(client, message, &err);
     else if (message->type == MSG_ACK)
         push_acknowledged(client, shard, message);
     else if (message->type == MSG_GONE)
@@ -484,6 +503,8 @@ static void tick(struct client *client)
 
 int64_t client_advance(struct client *client)
 {
+    if (client->lacks_memory && !client->facts.over)
+        client_fail(client, &(struct error){STATUS_FAILED, "out of memory"});
     if (!client->facts.over && client->now_us >= client->next_tick_us)
         tick(client);
     if (client->facts.over)

@@ -49,10 +49,18 @@ int64_t client_advance(struct client *client);
 
 /* ---- Events from the application ---- */
 
-/* Both copy their arguments; client_declare takes over `declaration`. */
+/* The rows that a table starts from, at any alignment. */
+struct first_rows {
+    const char *keys, *values;
+    size_t count;
+};
+
+/* Both copy their arguments, but for what `first_rows` point at, of which each table has one.
+ * client_declare takes over `declaration`. */
 enum status client_offer(struct client *client, const void *data, size_t size, struct error *err);
 enum status client_declare(struct client *client, struct declaration *declaration,
-                           const float *first_values, const char *build, struct error *err);
+                           const float *first_values, const struct first_rows *first_rows,
+                           const char *build, struct error *err);
 
 /* Takes back a declaration that was refused, so that another can follow. False if there is none. */
 bool client_retract(struct client *client);
@@ -71,6 +79,20 @@ bool client_take(struct client *client, struct work *work);
 void client_push_from(struct client *client, int64_t offset);
 void client_finish(struct client *client, double loss, double metric,
                    const struct findings *findings /* Or NULL. */);
+
+/* Asks for rows, for the slot being computed or else the forecast one, unless they have been asked
+ * for already. Once client_has_rows, client_copy_rows gives them, with rows `stride` elements
+ * apart. They are zeros if the slot has become useless. These fail only when out of memory. */
+enum status client_ask_rows(struct client *client, size_t table, const int64_t *keys, size_t count,
+                            struct error *err);
+bool client_has_rows(const struct client *client, size_t table);
+void client_copy_rows(const struct client *client, size_t table, size_t count, float *rows,
+                      size_t stride);
+
+/* For the training slot being computed. STATUS_INVALID past TABLE_SLOT_BYTES_MAX. */
+enum status client_add_rows(struct client *client, size_t table, const int64_t *keys, size_t count,
+                            const float *gradients, size_t stride, struct error *err);
+void client_clear_rows(struct client *client);
 
 /* The training slot that is likely to be next, without values or gradient. */
 bool client_forecast(struct client *client, struct work *work);

@@ -18,8 +18,16 @@ static const struct region_allocator *allocator(const struct client *client,
 
 void gradient_free(struct client *client, struct gradient *gradient)
 {
-    if (gradient)
-        allocator(client, gradient)->destroy(gradient->memory);
+    if (!gradient)
+        return;
+    for (int shard = 0; shard < client->shards; shard++) {
+        for (struct outgoing_rows *rows = gradient->deliveries[shard].rows, *next; rows;
+             rows = next) {
+            next = rows->next;
+            free(rows);
+        }
+    }
+    allocator(client, gradient)->destroy(gradient->memory);
     free(gradient);
 }
 
@@ -80,12 +88,17 @@ static void feed(struct client *client, int shard)
          gradient && link->stage == LINK_WELCOMED && !client->facts.over;
          gradient = gradient->next) {
         struct delivery *delivery = &gradient->deliveries[shard];
-        bool lends = link->shared && gradient->memory->fd >= 0;
+        bool lends = link->shared && gradient->memory->fd >= 0 && link->range.count > 0;
         int64_t first_final =
             (MAX_OF(gradient->final_from - link->range.first, 0) + link->range.chunk - 1) /
             link->range.chunk;
+        if (client->declaration->table_count >
+            0) /* The first chunk says that the rows are all in. */
+            first_final = gradient->is_ended ? 0 : MAX_OF(first_final, 1);
         while (delivery->chunks_left > first_final && !link->congested) {
             int64_t first = lends ? first_final : delivery->chunks_left - 1;
+            if (first == 0 && rows_send_next(client, gradient, shard))
+                continue;
             send_chunks(client, gradient, shard, first, delivery->chunks_left);
             delivery->chunks_left = first;
             delivery->unacknowledged = lends;
@@ -133,10 +146,13 @@ float *push_begin(struct client *client, const struct work *work, int64_t base)
     gradient->slot = work->slot;
     gradient->base = base;
     gradient->loss = 0;
+    gradient->is_ended = false;
     gradient->final_from = client->declaration->total;
     for (int shard = 0; shard < client->shards; shard++)
         gradient->deliveries[shard] =
             (struct delivery){.chunks_left = client->links[shard].range.chunks};
+
+    client_clear_rows(client);
 
     struct gradient **end = &client->outgoing;
     while (*end)
@@ -148,7 +164,7 @@ float *push_begin(struct client *client, const struct work *work, int64_t base)
 static void finalise_from(struct client *client, int64_t offset)
 {
     struct gradient *gradient = client->computing;
-    if (gradient->is_void || offset >= gradient->final_from)
+    if (gradient->is_void)
         return;
     if (is_compressed(client, gradient)) {
         uint16_t *halves = (uint16_t *)((char *)gradient->memory->base + halves_offset(client));
@@ -170,6 +186,8 @@ void client_push_from(struct client *client, int64_t offset)
 void push_end(struct client *client, double loss)
 {
     client->computing->loss = loss;
+    client->computing->is_ended = rows_pack(client, client->computing);
+    client->lacks_memory |= !client->computing->is_ended;
     finalise_from(client, 0);
     if (client->computing->is_void)
         gradient_free(client, client->computing);

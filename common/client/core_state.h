@@ -1,10 +1,11 @@
 /* The client core's state, shared by its parts: core.c keeps the session, core_work.c the slots and
- * their values, core_push.c the gradients. */
+ * their values, core_push.c the gradients, core_lookup.c and core_rows.c the same for tables. */
 #ifndef PSD_CLIENT_CORE_STATE_H
 #define PSD_CLIENT_CORE_STATE_H
 
 #include "common/base/util.h"
 #include "common/client/core.h"
+#include "common/job/key_set.h"
 #include "common/job/layout.h"
 
 struct shard_link {
@@ -12,7 +13,7 @@ struct shard_link {
     bool shared, congested;
     int64_t heard_us;
     struct range range;
-    int64_t owes_elements; /* Of the active pull. */
+    int64_t owes_elements; /* Of the active pull; below 0 once it has answered. */
     uint16_t *halves;      /* Receives one chunk of bf16. */
 };
 
@@ -39,16 +40,44 @@ struct pull_in_flight {
     struct replica *into;
 };
 
+/* A table's latest look-up. */
+struct reading {
+    int64_t id; /* 0 if there is none, or it has come to nothing. */
+    struct task task;
+    int64_t *asked;
+    uint32_t *places; /* Of each key that was asked for, in `rows`. */
+    size_t count, capacity;
+    struct key_set distinct;
+    float *rows; /* Those of each shard together. */
+    size_t owed; /* Rows. */
+};
+
+struct client_table {
+    struct first_rows first;
+    struct reading reading;
+    struct row_sums gradient; /* Of the slot being computed. */
+};
+
+/* The payload of one message of row gradients. */
+struct outgoing_rows {
+    struct outgoing_rows *next;
+    size_t table, count;
+    int64_t keys[]; /* And then the gradients. */
+};
+
 struct delivery {
-    int64_t chunks_left; /* Chunks go from the last to the first. */
-    bool unflushed;      /* The link still points at the buffer. */
-    bool unacknowledged; /* The shard still reads it in shared memory. */
+    struct outgoing_rows *rows;        /* They go just before the first chunk. */
+    size_t next_table, next_first_row; /* At STEP_INIT the first rows do. */
+    int64_t chunks_left;               /* Chunks go from the last to the first. */
+    bool unflushed;                    /* The link still points at the buffer. */
+    bool unacknowledged;               /* The shard still reads it in shared memory. */
 };
 
 struct gradient {
     struct gradient *next;
     struct region *memory; /* The float32 elements, then the same in bf16 if compressed. */
     bool shareable;
+    bool is_ended;
     bool is_void; /* The links were lost while it was being computed. */
     int64_t step, base;
     int slot;
@@ -72,7 +101,7 @@ struct client {
 
     struct shard_link *links;
     int64_t generation;
-    bool lead_is_durable, lead_takes_rankings, lead_takes_extended;
+    bool lead_is_durable, lead_takes_rankings, lead_takes_extended, lead_takes_tables;
     char *settings;
 
     void *offer;
@@ -84,6 +113,7 @@ struct client {
     struct declaration *declaration;
     struct plan plan;
     struct slice *slices;
+    struct client_table *tables;
     char *build;
     struct region *first_values; /* Dropped once psd is known to hold them safely. */
 
@@ -101,6 +131,7 @@ struct client {
     struct gradient *computing;
     struct gradient *outgoing; /* Oldest first; includes `computing` unless that is void. */
     struct gradient *spare;
+    bool lacks_memory; /* Found in mid-push, where the gradients cannot be dropped. */
 };
 
 /* core.c */
@@ -116,6 +147,18 @@ enum status work_send_frozen(struct client *client, const struct message *fetch,
 void work_gone(struct client *client, int64_t id);
 void work_advance(struct client *client);
 void work_drop(struct client *client);
+
+/* core_lookup.c */
+enum status lookup_receive(struct client *client, const struct message *found, struct error *err);
+/* With 0, all come to nothing. */
+void lookup_gone(struct client *client, int64_t id);
+void reading_fini(struct reading *reading);
+
+/* core_rows.c */
+/* Cuts the slot's row gradients into each shard's messages. False when out of memory. */
+bool rows_pack(struct client *client, struct gradient *gradient);
+/* Sends the next message of the gradient's rows, and returns whether there was one. */
+bool rows_send_next(struct client *client, struct gradient *gradient, int shard);
 
 /* core_push.c */
 float *push_begin(struct client *client, const struct work *work, int64_t base);

@@ -15,6 +15,7 @@ void work_drop(struct client *client)
     client->current_is_void = true;
     client->replicas[0].complete = client->replicas[1].complete = false;
     client->pull = (struct pull_in_flight){0};
+    lookup_gone(client, 0);
     client->newest_step = client->guessed_step = NO_STEP;
 }
 
@@ -121,6 +122,8 @@ static void skip_before(struct client *client, int64_t step)
 
 void work_gone(struct client *client, int64_t id)
 {
+    if (id != 0)
+        lookup_gone(client, id);
     if (id == 0 || id != client->pull.id)
         return;
     client->newest_step = MAX_OF(client->newest_step, client->pull.step + 1);
@@ -133,16 +136,17 @@ static int64_t width_of(const struct client *client)
                                                                               : sizeof(float);
 }
 
-/* The number of elements that the message brings to the active pull; 0 if it does not fit. */
+/* The number of elements that the message brings to the active pull; -1 if it does not fit. */
 static int64_t elements_in(const struct client *client, int shard, const struct message *values)
 {
     const struct shard_link *link = &client->links[shard];
     int64_t count = values->size / width_of(client);
     bool fits = values->size % width_of(client) == 0 && count <= link->owes_elements &&
+                (count > 0 || link->range.count == 0) &&
                 (values->borrowed || count <= link->range.chunk) &&
                 values->offset >= link->range.first &&
                 values->offset <= link->range.first + link->range.count - count;
-    return fits ? count : 0;
+    return fits ? count : -1;
 }
 
 static float *own_memory(struct client *client, struct replica *replica)
@@ -155,7 +159,7 @@ static float *own_memory(struct client *client, struct replica *replica)
 
 void *work_place_values(struct client *client, int shard, const struct message *header)
 {
-    if (header->id == 0 || header->id != client->pull.id || elements_in(client, shard, header) == 0)
+    if (header->id == 0 || header->id != client->pull.id || elements_in(client, shard, header) < 0)
         return NULL;
     if (width_of(client) != sizeof(float))
         return client->links[shard].halves;
@@ -174,12 +178,14 @@ static bool take_values(struct client *client, const struct message *values, int
         replica->values = values->payload;
         return true;
     }
+    if (count == 0 && client->declaration->total > 0) /* Others' values may lie where they are. */
+        return true;
     float *memory = own_memory(client, replica);
     if (!(replica->values = memory))
         return false;
     if (!is_float)
         bf16_decode(memory + values->offset, values->payload, (size_t)count);
-    else if (values->payload != memory + values->offset)
+    else if (count > 0 && values->payload != memory + values->offset)
         memcpy(memory + values->offset, values->payload, (size_t)values->size);
     return true;
 }
@@ -191,12 +197,15 @@ enum status work_receive_values(struct client *client, int shard, const struct m
     if (values->id == 0 || values->id != pull->id)
         return STATUS_OK;
     int64_t count = elements_in(client, shard, values);
-    if (count == 0)
+    if (count < 0)
         return error_set(err, STATUS_FAILED, "it sent values outside its part of the model");
     if (!take_values(client, values, count))
         return error_no_memory(err);
     pull->into->step = MIN_OF(pull->into->step, values->step);
-    if ((client->links[shard].owes_elements -= count) > 0 || --pull->owed > 0)
+    if ((client->links[shard].owes_elements -= count) > 0)
+        return STATUS_OK;
+    client->links[shard].owes_elements = -1;
+    if (--pull->owed > 0)
         return STATUS_OK;
     pull->into->complete = true;
     pull->id = 0;
@@ -218,7 +227,8 @@ static void pull(struct client *client, int64_t step, enum view view)
     client->pull = (struct pull_in_flight){
         .id = ++client->last_pull_id, .step = step, .view = view, .into = into};
     for (int shard = 0; shard < client->shards; shard++) {
-        if ((client->links[shard].owes_elements = client->links[shard].range.count) == 0)
+        const struct range *range = &client->links[shard].range;
+        if ((client->links[shard].owes_elements = range->chunks ? range->count : -1) < 0)
             continue;
         client->pull.owed++;
         client_send(

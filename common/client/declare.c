@@ -1,11 +1,17 @@
 /* Turns the application's description of its model into the declaration that psd compares. */
+#include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "common/client/handle.h"
+#include "common/client/sized.h"
 #include "common/job/digest.h"
 
 static json_t *variables_to_json(const psd_model *model)
 {
+    if (model->variable_count == 0)
+        return json_array();
     const psd_variable *end = model->variables + model->variable_count;
     const psd_variable *frozen = end - model->frozen_count;
     const psd_variable *untrained = frozen - model->untrained_count;
@@ -71,10 +77,84 @@ static bool add_aliases(json_t *declaration, const char *const *pairs)
     return ok;
 }
 
+_Static_assert(PSD_TABLES_MAX == TABLES_MAX && PSD_TABLE_WIDTH_MAX == TABLE_WIDTH_MAX,
+               "psd.h states the limits");
+
+/* The array's stride is the size of the program's own psd_table. */
+static enum status add_tables(json_t *declaration, const psd_model *model,
+                              struct first_rows *first_rows, struct error *err)
+{
+    json_t *list = model->table_count > 0 ? json_array() : NULL;
+    if (list && json_object_set_new(declaration, "tables", list) != 0)
+        return error_no_memory(err);
+    for (size_t i = 0; i < model->table_count; i++) {
+        psd_table table;
+        if (sized_copy(&sized_table, &table, (const char *)model->tables + i * model->tables->size,
+                       err) != STATUS_OK)
+            return err->status;
+        if (table.count > 0 && (!table.keys || !table.values))
+            return error_set(err, STATUS_INVALID, "table %zu has a count, but no keys or values",
+                             i);
+        first_rows[i] = (struct first_rows){table.keys, table.values, table.count};
+        if (json_array_append_new(list,
+                                  json_pack("{ss si sf sI sI}", "name", table.name, "width",
+                                            table.width, "scale", (double)table.scale, "min_count",
+                                            (json_int_t)table.min_count, "expire_steps",
+                                            (json_int_t)table.expire_steps)) != 0)
+            return error_set(err, STATUS_INVALID,
+                             "table %zu needs a name in UTF-8 and a finite scale", i);
+    }
+    return STATUS_OK;
+}
+
+static enum status summarise_first_rows(const struct table_spec *table,
+                                        const struct first_rows *first,
+                                        struct table_summary *summary, struct error *err)
+{
+    size_t row_size = (size_t)table->width * sizeof(float);
+    int64_t key, last = 0;
+    for (size_t i = 0; i < first->count; i++, last = key) {
+        float row[TABLE_WIDTH_MAX];
+        bool finite = true;
+        memcpy(&key, first->keys + i * sizeof key, sizeof key);
+        memcpy(row, first->values + i * row_size, row_size);
+        for (int at = 0; at < table->width; at++)
+            finite &= isfinite(row[at]);
+        if (!finite || (i > 0 && key <= last))
+            return error_set(err, STATUS_INVALID, "the first rows of \"%s\" %s, at key %" PRId64,
+                             table->name, finite ? "do not ascend by key" : "are not all finite",
+                             key);
+        table_summary_add(summary, key, row, table->width);
+    }
+    return STATUS_OK;
+}
+
+static enum status add_digest(struct declaration *declaration, const float *values,
+                              const struct first_rows *first_rows, struct error *err)
+{
+    char digest[DIGEST_TEXT_SIZE];
+    struct table_summary summaries[TABLES_MAX] = {0};
+    for (size_t i = 0; i < declaration->table_count; i++)
+        if (summarise_first_rows(&declaration->tables[i], &first_rows[i], &summaries[i], err) !=
+            STATUS_OK)
+            return err->status;
+    digest_text(values, (size_t)declaration_size(declaration) * sizeof(float), digest);
+    digest_add_tables(digest, summaries, declaration->table_count);
+    if (json_object_set_new(declaration->json, "first_values", json_string(digest)) != 0)
+        return error_no_memory(err);
+    if (json_dumpb(declaration->json, NULL, 0, JSON_COMPACT) > WIRE_DOCUMENT_MAX)
+        return error_set(err, STATUS_INVALID, "the model's names and metadata exceed %d MiB",
+                         WIRE_DOCUMENT_MAX >> 20);
+    return STATUS_OK;
+}
+
 static enum status check_arguments(const psd_model *model, struct error *err)
 {
-    if (!model->variables || !model->values || model->variable_count == 0 ||
-        model->variable_count > VARIABLES_MAX)
+    if (model->table_count > TABLES_MAX || (model->table_count > 0 && !model->tables))
+        return error_set(err, STATUS_INVALID, "a model may have up to %d tables", TABLES_MAX);
+    if (model->variable_count > 0
+            ? !model->variables || !model->values || model->variable_count > VARIABLES_MAX
+            : model->table_count == 0)
         return error_set(err, STATUS_INVALID,
                          "a model needs its first values, and 1 to %d variables", VARIABLES_MAX);
     if (model->untrained_count > model->variable_count)
@@ -98,7 +178,8 @@ static enum status check_arguments(const psd_model *model, struct error *err)
 }
 
 enum status declare_model(const struct config *config, const psd_model *model,
-                          struct declaration **out, struct error *err)
+                          struct declaration **out, struct first_rows first_rows[TABLES_MAX],
+                          struct error *err)
 {
     enum status status = check_arguments(model, err);
     if (status != STATUS_OK)
@@ -119,18 +200,13 @@ enum status declare_model(const struct config *config, const psd_model *model,
     }
 
     struct declaration *declaration = NULL;
-    status = declaration_new(json, &declaration, err);
+    status = add_tables(json, model, first_rows, err);
+    if (status == STATUS_OK)
+        status = declaration_new(json, &declaration, err);
     if (status == STATUS_OK)
         status = plan_check(config, declaration, err);
-    if (status == STATUS_OK) {
-        char digest[DIGEST_TEXT_SIZE];
-        digest_text(model->values, (size_t)declaration_size(declaration) * sizeof(float), digest);
-        if (json_object_set_new(json, "first_values", json_string(digest)) != 0)
-            status = error_no_memory(err);
-        else if (json_dumpb(json, NULL, 0, JSON_COMPACT) > WIRE_DOCUMENT_MAX)
-            status = error_set(err, STATUS_INVALID, "the model's names and metadata exceed %d MiB",
-                               WIRE_DOCUMENT_MAX >> 20);
-    }
+    if (status == STATUS_OK)
+        status = add_digest(declaration, model->values, first_rows, err);
     json_decref(json);
     if (status == STATUS_OK)
         *out = declaration;

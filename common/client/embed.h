@@ -13,6 +13,12 @@ psd_status psd_open_loaded(const struct config *config, const psd_options *optio
 psd_status psd_push_findings(psd *handle, double loss, double metric,
                              const struct findings *findings);
 
+/* psd_lookup and psd_push_rows, for rows that begin `stride` elements apart. */
+psd_status psd_lookup_strided(psd *handle, size_t table, const int64_t *keys, size_t count,
+                              float *rows, size_t stride);
+psd_status psd_push_rows_strided(psd *handle, size_t table, const int64_t *keys, size_t count,
+                                 const float *gradients, size_t stride);
+
 /* Must end the process. `result` is as from psd_result, and `err` is NULL if the job ended well. */
 typedef void psd_quit(void *context, const psd_progress *progress, const char *result,
                       const struct error *err);

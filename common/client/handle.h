@@ -32,7 +32,7 @@ struct psd {
 
     psd_slot slot;
     bool holds_slot;
-    int mean_count;           /* As declared. */
+    const struct declaration *declaration; /* The core's, once psd_declare has begun. */
     struct findings findings; /* Of the slot that is held. They point into the next two. */
     double means[MEANS_MAX];
     struct ranking *ranking;
@@ -50,8 +50,10 @@ psd_status handle_check(psd *handle, bool needs_task);
 #define handle_misuse(handle, ...) \
     handle_result(handle, error_set(&(handle)->error, STATUS_INVALID, __VA_ARGS__))
 
-/* The application's model as a checked declaration, which the caller owns. */
+/* The application's model as a checked declaration, which the caller owns, and its tables' first
+ * rows. */
 enum status declare_model(const struct config *config, const psd_model *model,
-                          struct declaration **out, struct error *err);
+                          struct declaration **out, struct first_rows first_rows[TABLES_MAX],
+                          struct error *err);
 
 #endif

@@ -185,9 +185,9 @@ psd_status psd_values(psd *handle, float *values, size_t count)
     if (status != STATUS_OK)
         return handle_result(handle, status);
     size_t total = (size_t)copy.count;
-    if (values && count == total)
+    if (values && count == total && total > 0)
         memcpy(values, copy.values, total * sizeof *values);
-    else
+    else if (count > 0 || total > 0)
         checked = handle_misuse(handle, "the model has %zu values, but there is room for %zu",
                                 total, values ? count : 0);
     model_copy_fini(&copy);

@@ -196,6 +196,10 @@ PSD_API psd_status psd_prefetch(psd *handle, size_t table, const int64_t *keys, 
 PSD_API psd_status psd_push_rows(psd *handle, size_t table, const int64_t *keys, size_t count,
                                  const float *gradients);
 
+/* Takes back all that psd_push_rows has been given for the held slot, so that it can start again.
+ */
+PSD_API psd_status psd_clear_rows(psd *handle);
+
 /* Both are optional, for a slot of an evaluation, before psd_push; they copy what they need.
  * psd_report takes the mean over the slot's rows for each of the model's `mean_names`. psd_rank
  * gives the area under the ROC curve, from each row's score and whether it is of the positive

@@ -14,6 +14,8 @@ const struct sized_type sized_options = {"psd_options", "PSD_OPTIONS_INIT",
                                          END_OF(psd_options, context), sizeof(psd_options)};
 const struct sized_type sized_model = {"psd_model", "PSD_MODEL_INIT",
                                        END_OF(psd_model, untrained_count), sizeof(psd_model)};
+const struct sized_type sized_table = {"psd_table", "PSD_TABLE_INIT", END_OF(psd_table, count),
+                                       sizeof(psd_table)};
 
 enum status sized_copy(const struct sized_type *type, void *to, const void *from, struct error *err)
 {

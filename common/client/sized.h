@@ -13,7 +13,7 @@ struct sized_type {
     size_t size;       /* In this one. */
 };
 
-extern const struct sized_type sized_options, sized_model;
+extern const struct sized_type sized_options, sized_model, sized_table;
 
 /* Copies a program's structure, of any release, into one of this release. Members that it lacks
  * become zero. One that this release lacks must be zero, as it would be ignored. */

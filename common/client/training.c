@@ -70,8 +70,10 @@ static bool retract(psd *handle)
 {
     bool retracted = client_retract(session_enter(handle->session));
     session_leave(handle->session);
-    if (retracted)
+    if (retracted) {
         handle->declaring = handle->declared = false;
+        handle->declaration = NULL;
+    }
     return retracted;
 }
 
@@ -83,11 +85,12 @@ psd_status psd_declare(psd *handle, const psd_model *model)
     if (handle->declared && !retract(handle))
         return handle_misuse(handle, "the model is declared already");
     struct declaration *declaration = NULL;
+    struct first_rows first_rows[TABLES_MAX];
     psd_model whole = PSD_MODEL_INIT;
     enum status status = STATUS_OK;
     if (!handle->declaring &&
         (status = sized_copy(&sized_model, &whole, model, &handle->error)) == STATUS_OK)
-        status = declare_model(handle->config, &whole, &declaration, &handle->error);
+        status = declare_model(handle->config, &whole, &declaration, first_rows, &handle->error);
     if (status != STATUS_OK)
         return handle_result(handle, status);
     if ((checked = psd_join(handle)) != PSD_OK) {
@@ -96,8 +99,9 @@ psd_status psd_declare(psd *handle, const psd_model *model)
     }
     struct client *client = session_enter(handle->session);
     if (declaration) {
-        handle->mean_count = declaration->means.count;
-        status = client_declare(client, declaration, whole.values, whole.build, &handle->error);
+        handle->declaration = declaration;
+        status = client_declare(client, declaration, whole.values, first_rows, whole.build,
+                                &handle->error);
     }
     handle->declaring = true;
     if (status == STATUS_OK)
@@ -229,11 +233,12 @@ psd_status psd_report(psd *handle, const double *means, size_t count)
     psd_status checked = handle_check(handle, true);
     if (checked != PSD_OK)
         return checked;
-    if (!holds_evaluation(handle) || !means || count != (size_t)handle->mean_count)
+    int mean_count = handle->declaration ? handle->declaration->means.count : 0;
+    if (!holds_evaluation(handle) || !means || count != (size_t)mean_count)
         return handle_misuse(
             handle,
             "psd_report needs a slot of an evaluation, and the %d means that the model names",
-            handle->mean_count);
+            mean_count);
     handle->findings.means = memcpy(handle->means, means, count * sizeof *means);
     return PSD_OK;
 }

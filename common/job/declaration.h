@@ -20,6 +20,7 @@
 #include <stdint.h>
 
 #include "common/base/error.h"
+#include "common/job/layout.h"
 #include "common/job/tables.h"
 
 #define VARIABLES_MAX 16384 /* With their aliases. */
@@ -91,6 +92,16 @@ static inline int64_t declaration_size(const struct declaration *declaration)
 static inline bool declaration_is_extended(const struct declaration *declaration)
 {
     return declaration->frozen > 0 || declaration->name_count > declaration->variable_count;
+}
+
+/* A shard's range. With tables every shard takes part in every step, so an empty range then has one
+ * chunk, of no elements. */
+static inline struct range declaration_range(const struct declaration *declaration, int shard,
+                                             int shards)
+{
+    struct range range = layout_range(declaration->total, shard, shards);
+    range.chunks += range.chunks == 0 && declaration->table_count > 0;
+    return range;
 }
 
 /* NULL if there is no variable or alias of that name. */

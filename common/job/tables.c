@@ -5,6 +5,15 @@
 
 #include "common/base/util.h"
 
+#ifndef PIECE_BYTES_SENT /* The simulator cuts tiny tables into many pieces. */
+#define PIECE_BYTES_SENT TABLE_PIECE_BYTES
+#endif
+
+size_t table_piece_rows(const struct table_spec *table)
+{
+    return PIECE_BYTES_SENT / table_row_bytes(table);
+}
+
 void table_first_values(const struct table_spec *table, size_t index, int64_t seed, int64_t key,
                         float *row)
 {

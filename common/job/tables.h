@@ -15,9 +15,7 @@
 /* What one slot may look up in a table at once, and what it may push to all tables together, in
  * bytes of distinct keys and their rows. */
 #define TABLE_SLOT_BYTES_MAX ((size_t)1 << 30)
-#ifndef TABLE_PIECE_BYTES                     /* The simulator's tables are tiny. */
 #define TABLE_PIECE_BYTES ((size_t)256 << 10) /* Of keys and rows in one message. */
-#endif
 
 struct table_spec {
     const char *name;
@@ -25,6 +23,26 @@ struct table_spec {
     float scale;                     /* First values are uniform within this. */
     int64_t min_count, expire_steps; /* The second is 0 for never. */
 };
+
+/* Runs `statement` for each element `at` of a row. Rows are short, and a vectorised loop of unknown
+ * length spends longer in choosing its path than on a block of 16. */
+#define FOR_EACH_IN_ROW(at, width, statement)                             \
+    do {                                                                  \
+        int first_ = 0;                                                   \
+        for (; first_ + 16 <= (width); first_ += 16)                      \
+            for (ptrdiff_t in_ = 0, at = first_; in_ < 16; in_++, (at)++) \
+                statement;                                                \
+        for (ptrdiff_t at = first_; (at) < (width); (at)++)               \
+            statement;                                                    \
+    } while (0)
+
+static inline void table_copy_row(float *restrict to, const float *restrict from, int width)
+{
+    if (width == 16) /* The usual one is worth doing without a call. */
+        __builtin_memcpy(to, from, 16 * sizeof *to);
+    else
+        __builtin_memcpy(to, from, (size_t)width * sizeof *to);
+}
 
 /* A bijection, so distinct keys stay distinct. Its high half picks the shard. */
 static inline uint64_t table_mix(int64_t key)
@@ -46,11 +64,8 @@ static inline size_t table_row_bytes(const struct table_spec *table)
     return sizeof(int64_t) + (size_t)table->width * sizeof(float);
 }
 
-/* The most keys in one message. */
-static inline size_t table_piece_rows(const struct table_spec *table)
-{
-    return TABLE_PIECE_BYTES / table_row_bytes(table);
-}
+/* The keys that are sent in one message. */
+size_t table_piece_rows(const struct table_spec *table);
 
 /* A row or a count is absent from `version` on if it was last used before this one. */
 static inline int64_t table_expiry_floor(const struct table_spec *table, int64_t version)
@@ -62,6 +77,11 @@ static inline int64_t table_expiry_floor(const struct table_spec *table, int64_t
 /* The values with which a key's row begins, in the table of that index. */
 void table_first_values(const struct table_spec *table, size_t index, int64_t seed, int64_t key,
                         float *row);
+
+/* What a shard holds of a table. Rows that have expired count until they are swept away. */
+struct table_census {
+    int64_t rows, bytes;
+};
 
 /* Names a set of rows, whatever their order and however they are shared out. Starts as zeros. */
 struct table_summary {

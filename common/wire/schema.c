@@ -179,8 +179,8 @@ static const struct {
     [MSG_CENSUS] = {"census", {F_END}},
     [MSG_SUMMARISE] = {"summarise", {F_ID, F_STEP, F_VIEW}},
     [MSG_SUMMARY] = {"summary", {F_ID}},
-    [MSG_SCAN] = {"scan", {F_ID, F_STEP, F_VIEW, F_TABLE}},
-    [MSG_FIND] = {"find", {F_ID, F_VIEW, F_TABLE}},
+    [MSG_SCAN] = {"scan", {F_ID, F_STEP, F_VIEW, F_TABLE, F_OFFSET}},
+    [MSG_FIND] = {"find", {F_ID, F_STEP, F_VIEW, F_TABLE}},
 };
 
 const char *message_name(enum message_type type)

@@ -12,7 +12,7 @@ static inline void *must(void *memory)
     return memory;
 }
 
-#define ALLOC(type, count) ((type *)must(calloc((size_t)(count) + !(count), sizeof(type))))
+#define ALLOC(type, count) ((type *)must(calloc((size_t)(count) + ((count) == 0), sizeof(type))))
 
 /* Makes room for one more item in an array that holds `count` of `capacity`. */
 #define RESERVE(items, count, capacity)                                   \

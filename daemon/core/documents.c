@@ -78,7 +78,7 @@ int64_t model_epoch(const struct model *model, int64_t step)
 struct range model_range(const struct model *model, const struct node *node, int shard)
 {
     return model->declaration
-               ? layout_range(model->declaration->total, shard, node->config->cluster.shards)
+               ? declaration_range(model->declaration, shard, node->config->cluster.shards)
                : (struct range){0};
 }
 
@@ -137,4 +137,16 @@ json_t *json_shard(const struct node *node, const struct model *model, int task,
     return json_pack("{si ss sI sI}", "task", task, "state", up ? "up" : "absent", "step",
                      (json_int_t)MAX_OF(step, 0), "bytes",
                      (json_int_t)model_range(model, node, task).count * (json_int_t)sizeof(float));
+}
+
+void json_add_tables(json_t *status, const struct model *model, const struct table_census *census)
+{
+    json_t *list = json_array();
+    for (size_t i = 0; model->declaration && i < model->declaration->table_count; i++) {
+        const struct table_spec *table = &model->declaration->tables[i];
+        json_array_append_new(list, json_pack("{ss si sI sI}", "name", table->name, "width",
+                                              table->width, "rows", (json_int_t)census[i].rows,
+                                              "bytes", (json_int_t)census[i].bytes));
+    }
+    json_object_set_new(status, "tables", list);
 }

@@ -23,6 +23,10 @@ enum status parse_declared(const struct node *node, const struct message *messag
 void model_set(struct model *model, const struct node *node, struct declaration *declaration);
 int64_t model_epoch(const struct model *model, int64_t step);
 struct range model_range(const struct model *model, const struct node *node, int shard);
+static inline bool model_has_tables(const struct model *model)
+{
+    return model->declaration && model->declaration->table_count > 0;
+}
 /* What tells a worker of this shard's part. */
 struct message model_welcome(const struct model *model, const struct node *node,
                              int64_t generation);
@@ -39,5 +43,6 @@ json_t *json_status(const struct node *node, const struct model *model, const ch
                     int64_t step, json_t *waiting_for, json_t *pushes);
 json_t *json_shard(const struct node *node, const struct model *model, int task, bool up,
                    int64_t step);
+void json_add_tables(json_t *status, const struct model *model, const struct table_census *census);
 
 #endif

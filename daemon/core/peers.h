@@ -31,12 +31,14 @@ struct peer {
     int64_t since_us, heard_us, sent_us;
 
     /* What others keep on a peer. Only the file named touches each. */
-    int64_t challenge;         /* admit.c */
-    struct request *request;   /* requests.c */
-    bool watches;              /* requests.c */
-    struct pull *pull;         /* pulls.c */
-    void *staging;             /* pushes.c */
-    int64_t unanswered_pushes; /* pushes.c */
+    int64_t challenge;            /* admit.c */
+    struct request *request;      /* requests.c */
+    bool watches;                 /* requests.c */
+    struct pull *pull;            /* pulls.c */
+    struct lookup_queue *lookups; /* lookups.c */
+    struct staged_rows *rows;     /* pushes.c */
+    void *staging;                /* pushes.c */
+    int64_t unanswered_pushes;    /* pushes.c */
 };
 
 /* A message from `peer`; or its departure, with the reason as the message's text. */

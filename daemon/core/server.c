@@ -86,6 +86,9 @@ static const struct route {
 } routes[] = {
     {MSG_PUSH, PEER_WORKER, TO_LEAD | TO_SHARD, TENSOR},
     {MSG_PULL, PEER_WORKER | PEER_LEAD, TO_SHARD, 0},
+    {MSG_ROWS, PEER_WORKER, TO_SHARD, TABLE_PIECE_BYTES},
+    {MSG_LOOKUP, PEER_WORKER, TO_SHARD, TABLE_PIECE_BYTES},
+    {MSG_CENSUS, PEER_SHARD, TO_LEAD, TABLES_MAX * sizeof(struct table_census)},
     {MSG_ACK, OWN_SHARD, TO_LEAD, 0},
     {MSG_CLOSED, PEER_SHARD, TO_LEAD, 0},
     {MSG_SQUARES, PEER_SHARD, TO_LEAD, sizeof(struct squares)},
@@ -103,6 +106,11 @@ static const struct route {
     {MSG_REPORT, PEER_SHARD, TO_LEAD, 0},
     {MSG_LACKS, PEER_SHARD, TO_LEAD, 0},
     {MSG_VALUES, PEER_SHARD | PEER_WORKER, TO_LEAD, LAYOUT_CHUNK_MAX * sizeof(float)},
+    {MSG_SUMMARISE, PEER_LEAD, TO_SHARD, 0},
+    {MSG_SCAN, PEER_LEAD, TO_SHARD, 0},
+    {MSG_FIND, PEER_LEAD, TO_SHARD, SHARED_VALUES_MAX * sizeof(int64_t)},
+    {MSG_SUMMARY, PEER_SHARD, TO_LEAD, TABLES_MAX * sizeof(struct table_summary)},
+    {MSG_ROWS, PEER_SHARD, TO_LEAD, WIRE_DOCUMENT_MAX},
     {MSG_GONE, PEER_SHARD, TO_LEAD, 0},
     {MSG_ERROR, PEER_SHARD | PEER_LEAD, TO_LEAD | TO_FOLLOWER, 0},
     {MSG_ORDER, PEER_LEAD, TO_FOLLOWER | TO_SHARD, WIRE_DOCUMENT_MAX},
@@ -264,6 +272,8 @@ void server_disk_done(struct server *server, struct disk_job *job)
 {
     if (job->work == DISK_OUTPUT || job->work == DISK_RESULT)
         job_disk_done(&server->lead->job, job);
+    else if (job->work == DISK_OUTPUT_ROWS)
+        output_rows_written(&server->lead->job.output, job);
     else if (job->work == DISK_HISTORY)
         live_history_written(&server->lead->history, job);
     else if (job->work == DISK_READ_FROZEN || job->work == DISK_WRITE_FROZEN)

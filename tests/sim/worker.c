@@ -54,7 +54,7 @@ static void declare(struct process *process)
 {
     struct error err;
     if (client_declare(process->client, scenario_declare(&world.scenario),
-                       world.scenario.versions[0], "sim", &err) != STATUS_OK)
+                       world.scenario.versions[0], NULL, "sim", &err) != STATUS_OK)
         violation("%s", err.text);
     process->app = APP_WAITING;
 }

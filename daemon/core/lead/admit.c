@@ -29,7 +29,8 @@ static void accept(struct job *job, struct peer *peer, int64_t settled)
                                       .since = settled,
                                       .durable = is_durable(job->node),
                                       .rankings = true,
-                                      .extended = true});
+                                      .extended = true,
+                                      .tables = true});
     if (peer->role == ROLE_WORKER)
         members_join(&job->members, peer);
     if (peer->role != ROLE_SHARD)

@@ -17,12 +17,31 @@ enum status exports_check(const struct job *job, struct error *err)
     return STATUS_OK;
 }
 
+enum status exports_check_shards(const struct job *job, struct error *err)
+{
+    if (exports_check(job, err) != STATUS_OK)
+        return err->status;
+    bool may_recover =
+        is_durable(job->node) && (!job_is_over(job) || outcome_is_final(&job->outcome));
+    bool is_whole = job_has_values(job) || !job_is_over(job);
+    for (int task = 0; task < job->shards.count; task++)
+        is_whole &= !job->shards.seats[task].dismissed;
+    if (job->recovery.phase == RECOVERY_EMPTY || !(is_whole || may_recover))
+        return error_set(err, STATUS_FAILED, "psd no longer holds the rows of the model's tables");
+    return STATUS_OK;
+}
+
+enum view exports_view(const struct job *job, enum view wanted)
+{
+    return job->state >= JOB_WRITING || !course_keeps_best(&job->course) ? VIEW_BEST : wanted;
+}
+
 enum status exports_fetch(struct job *job, enum view view, int64_t step, bool *is_ready,
                           struct error *err)
 {
     struct gather *gather = &job->gather;
-    bool has_ended = job->state >= JOB_WRITING; /* Every view is then the output. */
-    view = has_ended || !course_keeps_best(&job->course) ? VIEW_BEST : view;
+    bool has_ended = job->state >= JOB_WRITING;
+    view = exports_view(job, view);
     *is_ready = false;
     if (exports_check(job, err) != STATUS_OK)
         return err->status;

@@ -59,6 +59,7 @@ void job_init(struct job *job, struct node *node)
     checkpoints_init(&job->checkpoints, &job->shards, &job->course.progress);
     frozen_init(&job->frozen, &job->members);
     gather_init(&job->gather, &job->shards, &job->model, &job->frozen);
+    job->output.gather = &job->gather;
     recovery_init(&job->recovery, &job->model, &job->course, &job->checkpoints);
 }
 
@@ -71,7 +72,7 @@ void job_fini(struct job *job)
     progress_fini(&job->course.progress);
     slots_fini(&job->slots);
     free(job->members.all);
-    free(job->shards.seats);
+    shards_fini(&job->shards);
     outcome_fini(&job->outcome);
     model_set(&job->model, job->node, NULL);
 }
@@ -192,6 +193,7 @@ static bool roll_back(struct job *job)
     recovery_restart(&job->recovery);
     slots_abandon(&job->slots, true);
     members_restart(&job->members, STEP_INIT);
+    gather_end_rows(&job->gather);
     if (job->state < JOB_WRITING || job->gather.stage != GATHER_WHOLE)
         gather_drop(&job->gather);
     if (job->state >= JOB_WRITING)
@@ -274,6 +276,12 @@ static bool advance_recovering(struct job *job)
 
 /* ---- Training ---- */
 
+/* Unlike the variables, the tables are not copied, so they must stand still until they are read. */
+static bool rows_are_wanted(const struct job *job)
+{
+    return model_has_tables(&job->model) && job->gather.stage == GATHER_WHOLE;
+}
+
 /* Steps follow one another without a pause until something needs every shard to stand at the same
  * step: a validation, a checkpoint, a copy of the model or the end. */
 static bool must_pause(const struct job *job, int64_t step)
@@ -284,8 +292,8 @@ static bool must_pause(const struct job *job, int64_t step)
     bool first_values_unsafe =
         is_durable(job->node) && checkpoints_newest_step(&job->checkpoints) < 0;
     return first_values_unsafe || shards_owe(&job->shards, OWES_REPORT | OWES_VALUES) ||
-           job->gather.stage == GATHER_WANTED || is_terminating(job->node) ||
-           course_needs_validation(&job->course, step) ||
+           job->gather.stage == GATHER_WANTED || rows_are_wanted(job) ||
+           is_terminating(job->node) || course_needs_validation(&job->course, step) ||
            course_ending_at(&job->course, step) != ENDING_NONE ||
            checkpoints_due(&job->checkpoints, step);
 }
@@ -352,7 +360,7 @@ static bool advance_validating(struct job *job)
 {
     struct shards *shards = &job->shards;
     struct measures score;
-    bool is_free = !shards_owe(shards, OWES_REPORT | OWES_VALUES);
+    bool is_free = !shards_owe(shards, OWES_REPORT | OWES_VALUES) && !rows_are_wanted(job);
     if (is_free && !job->slots.is_evaluating)
         return shards->order == ORDER_KEEP_BEST && shards->failure.status != STATUS_OK
                    ? fail(job, &(struct error){STATUS_FAILED,
@@ -447,15 +455,13 @@ static bool advance_testing(struct job *job)
 
 static bool write_output(struct job *job)
 {
-    struct disk_job work = {.work = DISK_OUTPUT,
-                            .values = gather_borrow(&job->gather),
-                            .history = course_history(&job->course, true)};
-    json_t *copy = must(json_deep_copy(job->model.declaration->json));
-    declaration_new(copy, &work.declaration, &work.error); /* It was accepted before. */
-    must(work.declaration);
-    json_decref(copy);
-    node_submit(job->node, work);
-    return enter(job, JOB_WRITING);
+    struct error err;
+    bool has_rows;
+    if (output_write_rows(&job->output, &has_rows, &err) != STATUS_OK)
+        return fail(job, &err);
+    if (has_rows)
+        output_write_rest(&job->output, course_history(&job->course, true));
+    return has_rows && enter(job, JOB_WRITING);
 }
 
 /* After a stop without its workers, a push that was in flight can still move the job on. */

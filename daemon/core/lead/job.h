@@ -4,7 +4,7 @@
 #define PSD_CORE_JOB_H
 
 #include "daemon/core/lead/dealer.h"
-#include "daemon/core/lead/gather.h"
+#include "daemon/core/lead/output.h"
 #include "daemon/core/lead/recovery.h"
 
 enum job_state {
@@ -14,7 +14,7 @@ enum job_state {
     JOB_DRAINING,   /* For a stop: the open steps end, if they can. */
     JOB_SAVING, /* Ends only with the final state committed. Nothing later changes that state. */
     JOB_TESTING,
-    JOB_GATHERING,
+    JOB_GATHERING,  /* The tables' rows go to the disk meanwhile. */
     JOB_WRITING,    /* The output. From here on the job needs no shard but the lead's disk. */
     JOB_RECORDING,  /* It has an outcome, which goes to the lead's journal, */
     JOB_ANNOUNCING, /* to the followers', */
@@ -43,6 +43,7 @@ struct job {
     struct checkpoints checkpoints;
     struct frozen frozen;
     struct gather gather;
+    struct output output;
     struct recovery recovery;
 };
 

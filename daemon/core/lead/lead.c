@@ -86,7 +86,13 @@ static enum status hear_shard(struct job *job, int task, const struct message *m
         if (shards_hear_report(&job->shards, task, message) && task == 0)
             recovery_note_record(&job->recovery, message);
         break;
+    case MSG_CENSUS: /* Loading, saving and restoring large tables are progress too. */
+        if (job->slots.step == STEP_INIT || job->shards.seats[task].debts & OWES_REPORT)
+            node_note_progress(job->node);
+        return shards_hear_census(&job->shards, task, message, err);
     case MSG_VALUES:
+    case MSG_SUMMARY:
+    case MSG_ROWS:
     case MSG_GONE:
         /* Exports must not keep alive a job that waits for its workers. */
         if (job->state >= JOB_GATHERING ||
@@ -121,6 +127,8 @@ enum status lead_deliver(struct lead *lead, struct peer *peer, const struct mess
         admit_hear_pong(peer, message->id);
     else if (type == MSG_REQUEST)
         return requests_take(&lead->requests, peer, message, err);
+    else if ((type == MSG_ROWS || type == MSG_GONE) && requests_hear_rows(&lead->requests, message))
+        return STATUS_OK;
     else if (peer->standing == PEER_SHARD)
         return hear_shard(&lead->job, peer->task, message, err);
     else if (type == MSG_PUSH || type == MSG_SCORE || type == MSG_SKIP)

@@ -5,10 +5,9 @@
 
 #include "daemon/core/journal_queue.h"
 #include "daemon/core/lead/exports.h"
+#include "daemon/core/lead/model_stream.h"
+#include "daemon/core/lead/row_query.h"
 #include "daemon/core/lead/status.h"
-
-/* A client that takes longer than this over a chunk of the model is holding others up. */
-#define STREAM_STALL_US (10 * SECOND)
 
 struct request {
     enum { REQUEST_WAITING, REQUEST_ANSWERED, REQUEST_STREAMING } stage;
@@ -17,8 +16,8 @@ struct request {
     int64_t step;         /* OP_SAVE and OP_MODEL: the oldest step that will do. */
     int64_t after;        /* The answer waits until the journal has committed this many changes. */
     struct message reply; /* Owns its text and payload. */
-    const float *values;  /* OP_MODEL: borrowed from the gather. */
-    int64_t streamed, total, fed_us; /* Elements, and when the last were sent. */
+    struct model_stream model;
+    struct row_query *query;
 };
 
 void requests_forget(struct requests *requests, struct peer *peer)
@@ -26,8 +25,8 @@ void requests_forget(struct requests *requests, struct peer *peer)
     struct request *request = peer->request;
     if (!request)
         return;
-    if (request->values)
-        gather_return(&requests->job->gather);
+    model_stream_end(&request->model);
+    row_query_free(request->query);
     free((void *)request->reply.payload);
     free((void *)request->reply.text);
     free(request);
@@ -121,7 +120,11 @@ static json_t *list_variables(const struct requests *requests)
             json_array_append_new(shape, json_integer(variable->shape[axis]));
         json_object_set_new(model, variable->name, shape);
     }
-    return must(json_pack("{so so}", "variables", variables, "model", model));
+    json_t *tables = must(json_object());
+    for (size_t i = 0; declaration && i < declaration->table_count; i++)
+        json_object_set_new(tables, declaration->tables[i].name,
+                            json_integer(declaration->tables[i].width));
+    return must(json_pack("{so so so}", "variables", variables, "model", model, "tables", tables));
 }
 
 static enum status serve(struct requests *requests, struct peer *peer,
@@ -158,8 +161,9 @@ static enum status serve(struct requests *requests, struct peer *peer,
             return error_set(err, STATUS_INVALID,
                              "there is nowhere to save: the cluster file has no state.dir");
         break;
-    case OP_MODEL:
     case OP_ROWS:
+        return row_query_new(message, &request->query, err);
+    case OP_MODEL:
     case OP_COUNT:
         break;
     }
@@ -179,7 +183,8 @@ enum status requests_take(struct requests *requests, struct peer *peer,
         (struct request){.op = (enum request_op)message->op,
                          .view = message->view == VIEW_BEST ? VIEW_BEST : VIEW_EXACT,
                          .step = MAX_OF(requests->job->slots.step, 0),
-                         .total = message->count,
+                         .model = {requests->job, peer, message->id, .count = message->count,
+                                   .wants_rows = message->tables},
                          .reply = {.type = MSG_REPLY, .id = message->id}};
     if (serve(requests, peer, message, err) != STATUS_OK)
         answer_error(requests, peer->request, err);
@@ -211,44 +216,37 @@ static enum status advance_save(struct requests *requests, struct request *reque
 
 void requests_feed(struct requests *requests, struct peer *peer)
 {
-    struct request *request = peer->request;
-    if (!request || request->stage != REQUEST_STREAMING)
-        return;
-    while (request->streamed < request->total && !peer->congested) {
-        int64_t count = MIN_OF(request->total - request->streamed, LAYOUT_CHUNK_MAX);
-        peer_send(peer, &(struct message){.type = MSG_VALUES,
-                                          .id = request->reply.id,
-                                          .step = request->reply.step,
-                                          .offset = request->streamed,
-                                          .size = count * (int64_t)sizeof(float),
-                                          .payload = request->values + request->streamed});
-        request->streamed += count;
-        /* The ending cannot wait long for a slow reader, which may ask again afterwards. */
-        if (requests->job->state != JOB_GATHERING)
-            request->fed_us = peer->node->now_us;
-    }
-    if (request->streamed == request->total)
+    if (peer->request && peer->request->stage == REQUEST_STREAMING &&
+        model_stream_feed(&peer->request->model))
         requests_forget(requests, peer);
 }
 
-static enum status advance_model(struct requests *requests, struct peer *peer, struct error *err)
+static enum status advance_model(const struct requests *requests, struct request *request,
+                                 struct error *err)
 {
-    struct job *job = requests->job;
-    struct request *request = peer->request;
-    bool is_ready;
-    enum status status = exports_fetch(job, request->view, request->step, &is_ready, err);
-    if (!is_ready)
-        return status;
-    request->stage = REQUEST_STREAMING;
-    request->values = gather_borrow(&job->gather);
-    if (request->total != job->model.declaration->total) /* It may do without the frozen part. */
-        request->total = declaration_size(job->model.declaration);
-    request->fed_us = job->node->now_us;
-    request->reply.step = job->gather.step;
     request->reply.since = requests->variables->settled;
-    peer_send_document(peer, request->reply, job->model.declaration->json);
-    requests_feed(requests, peer);
-    return STATUS_OK;
+    enum status status =
+        model_stream_begin(&request->model, request->reply, request->view, request->step, err);
+    request->stage = request->model.values ? REQUEST_STREAMING : REQUEST_WAITING;
+    return status;
+}
+
+static enum status advance_rows(struct requests *requests, struct request *request,
+                                struct error *err)
+{
+    struct message *reply = &request->reply;
+    enum status status = row_query_advance(request->query, requests->job, reply, err);
+    if (reply->payload)
+        answer(requests, request, (void *)reply->payload, (size_t)reply->size);
+    return status;
+}
+
+bool requests_hear_rows(struct requests *requests, const struct message *message)
+{
+    FOR_EACH_PEER(peer, requests->job->node)
+        if (peer->request && peer->request->query && row_query_hear(peer->request->query, message))
+            return true;
+    return false;
 }
 
 static void advance_request(struct requests *requests, struct peer *peer)
@@ -260,18 +258,17 @@ static void advance_request(struct requests *requests, struct peer *peer)
     if (request->stage == REQUEST_WAITING && request->op == OP_SAVE)
         status = advance_save(requests, request, &err);
     else if (request->stage == REQUEST_WAITING && request->op == OP_MODEL)
-        status = advance_model(requests, peer, &err);
+        status = advance_model(requests, request, &err);
+    else if (request->stage == REQUEST_WAITING && request->op == OP_ROWS)
+        status = advance_rows(requests, request, &err);
     else if (request->stage == REQUEST_WAITING && job->state == JOB_RELEASED)
         answer_json(requests, request,
                     json_pack("{ss sI sO*}", "state", status_state(job), "step",
                               (json_int_t)job_step(job), "abandoned_steps",
                               json_object_get(job->outcome.result, "abandoned_steps")));
-    else if (request->stage == REQUEST_STREAMING &&
-             job->node->now_us - request->fed_us >
-                 MIN_OF(STREAM_STALL_US, job->node->config->timeouts.connect_us / 2))
-        peer_close(peer, NULL);
     if (status != STATUS_OK)
         answer_error(requests, request, &err);
+    requests_feed(requests, peer);
 
     if (!peer->request || request->stage != REQUEST_ANSWERED ||
         job->node->journal->committed < request->after)
@@ -286,11 +283,12 @@ bool requests_advance(struct requests *requests)
     struct job *job = requests->job;
     int64_t wanted_step = job->checkpoints.wanted_step;
     const struct region *copy = job->gather.region;
+    bool was_merging = job->gather.merge;
     for (struct peer *peer = job->node->peers->first; peer && requests->count; peer = peer->next)
         if (peer->request && !peer->closed)
             advance_request(requests, peer);
     return exports_drop_unread(job) || job->gather.region != copy ||
-           job->checkpoints.wanted_step != wanted_step;
+           (was_merging && !job->gather.merge) || job->checkpoints.wanted_step != wanted_step;
 }
 
 void requests_say_farewell(const struct requests *requests)

@@ -18,6 +18,8 @@ struct requests {
 enum status requests_take(struct requests *requests, struct peer *peer,
                           const struct message *message, struct error *err);
 void requests_feed(struct requests *requests, struct peer *peer);
+/* Returns whether a shard's rows, or its `gone`, were for a request. */
+bool requests_hear_rows(struct requests *requests, const struct message *message);
 void requests_forget(struct requests *requests, struct peer *peer);
 /* Returns whether it has left the job something to do. */
 bool requests_advance(struct requests *requests);

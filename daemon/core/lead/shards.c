@@ -1,5 +1,7 @@
 #include "daemon/core/lead/shards.h"
 
+#include <string.h>
+
 void shards_init(struct shards *shards, struct node *node)
 {
     int count = node->config->cluster.shards;
@@ -7,9 +9,17 @@ void shards_init(struct shards *shards, struct node *node)
     shards_set_all_debts(shards, OWES_LIST, true);
 }
 
+void shards_fini(struct shards *shards)
+{
+    for (int task = 0; task < shards->count; task++)
+        free(shards->seats[task].census);
+    free(shards->seats);
+}
+
 void shards_seat(struct shards *shards, struct peer *peer)
 {
-    shards->seats[peer->task] = (struct seat){peer, OWES_LIST, false};
+    free(shards->seats[peer->task].census);
+    shards->seats[peer->task] = (struct seat){.peer = peer, .debts = OWES_LIST};
     node_note_progress(shards->node);
 }
 
@@ -69,6 +79,27 @@ bool shards_hear_report(struct shards *shards, int task, const struct message *r
                      report->status == STATUS_INTERRUPTED ? STATUS_INTERRUPTED : STATUS_FAILED,
                      "psd %d: %s", task, report->text);
     return true;
+}
+
+enum status shards_hear_census(struct shards *shards, int task, const struct message *census,
+                               struct error *err)
+{
+    struct seat *seat = &shards->seats[task];
+    if (census->size == 0 || (size_t)census->size > TABLES_MAX * sizeof *seat->census)
+        return error_set(err, STATUS_INVALID, "a census of no tables");
+    seat->census = seat->census ? seat->census : ALLOC(struct table_census, TABLES_MAX);
+    memcpy(seat->census, census->payload, (size_t)census->size);
+    return STATUS_OK;
+}
+
+void shards_add_census(const struct shards *shards, struct table_census out[TABLES_MAX])
+{
+    for (const struct seat *seat = shards->seats; seat < shards->seats + shards->count; seat++) {
+        for (size_t i = 0; seat->census && i < TABLES_MAX; i++) {
+            out[i].rows += seat->census[i].rows;
+            out[i].bytes += seat->census[i].bytes;
+        }
+    }
 }
 
 void shards_set_debt(struct shards *shards, int task, enum debt debt, bool owed)

@@ -11,13 +11,15 @@ enum debt {
     OWES_REPORT = 2,
     OWES_CHECKPOINT = 4,
     OWES_VALUES = 8,
-    OWES_SQUARES = 16
+    OWES_SQUARES = 16,
+    OWES_ROWS = 32,
 };
 
 struct seat {
     struct peer *peer;
     unsigned debts;
-    bool dismissed; /* It is not expected back. */
+    bool dismissed;              /* It is not expected back. */
+    struct table_census *census; /* Of each table, as last heard; NULL before that. */
 };
 
 struct shards {
@@ -31,6 +33,7 @@ struct shards {
 };
 
 void shards_init(struct shards *shards, struct node *node);
+void shards_fini(struct shards *shards);
 void shards_seat(struct shards *shards, struct peer *peer);
 void shards_unseat(struct shards *shards, int task);
 void shards_dismiss(struct shards *shards, int task);
@@ -44,6 +47,11 @@ struct message shards_expect_reports(struct shards *shards, int first, struct me
 void shards_ask(struct shards *shards, struct message order, const json_t *document);
 /* Returns whether the report was awaited. */
 bool shards_hear_report(struct shards *shards, int task, const struct message *report);
+
+enum status shards_hear_census(struct shards *shards, int task, const struct message *census,
+                               struct error *err);
+/* Adds up all shards' into `out`, which starts as zeros. */
+void shards_add_census(const struct shards *shards, struct table_census out[TABLES_MAX]);
 
 void shards_set_debt(struct shards *shards, int task, enum debt debt, bool owed);
 void shards_set_all_debts(struct shards *shards, enum debt debt, bool owed);

@@ -35,7 +35,8 @@ void slots_restart(struct slots *slots, int64_t step)
     slots->step = step;
     slots_abandon(slots, true);
     for (int shard = 0; shard < slots->node->config->cluster.shards; shard++)
-        slots->versions[shard] = model_range(slots->model, slots->node, shard).count ? step : NEVER;
+        slots->versions[shard] =
+            model_range(slots->model, slots->node, shard).chunks ? step : NEVER;
 }
 
 void slots_abandon(struct slots *slots, bool steps_too)

@@ -82,6 +82,9 @@ json_t *status_of(const struct admission *admission)
                                              "max_staleness", (json_int_t)dealer->max_staleness,
                                              "takeovers", (json_int_t)dealer_takeovers(dealer),
                                              "recoveries", (json_int_t)job->recovery.rollbacks));
+    struct table_census census[TABLES_MAX] = {0};
+    shards_add_census(&job->shards, census);
+    json_add_tables(status, &job->model, census);
     course_add_to_status(&job->course, status);
     return status;
 }

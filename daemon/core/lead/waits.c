@@ -109,10 +109,10 @@ bool waits_describe(const struct admission *admission, bool only_disks, char *te
     json_decref(names);
     if (count > NAMES_SHOWN)
         text_append(text, capacity, " and %zu more", count - NAMES_SHOWN);
-    bool is_own_disk = count == 0 && job->state >= JOB_WRITING;
+    bool is_own_disk = count == 0 && (job->state >= JOB_WRITING || job->output.unwritten > 0);
     if (is_own_disk)
         text_append(text, capacity, "the disk of psd 0 (%s)",
-                    job->state == JOB_WRITING     ? "train.output or train.history"
+                    job->state <= JOB_WRITING     ? "train.output or train.history"
                     : job->state == JOB_REPORTING ? "--result"
                                                   : "state.dir");
     else if (count == 0 && !only_disks)

@@ -10,6 +10,8 @@
 
 #define CHUNK_IN_USE (-1)
 
+static const char no_elements[1]; /* The piece of an empty chunk. */
+
 static bool tally_init(struct tally *tally, int slots, int64_t chunks)
 {
     size_t pieces = (size_t)slots * (size_t)chunks + 1;
@@ -23,11 +25,13 @@ static bool tally_init(struct tally *tally, int slots, int64_t chunks)
 }
 
 struct barrier *barrier_new(const struct config *config, const struct model *model,
-                            struct range range, const struct region_allocator *shareable,
+                            struct tables *tables, struct range range,
+                            const struct region_allocator *shareable,
                             const struct region_allocator *unshared)
 {
     struct barrier *barrier = ALLOC(struct barrier, 1);
     barrier->config = config;
+    barrier->tables = tables;
     const struct plan *plan = barrier->plan = &model->plan;
     barrier->declaration = model->declaration;
     barrier->depth = config->sync.max_staleness + 1;
@@ -72,9 +76,17 @@ void barrier_unstage(struct barrier *barrier, void *buffer)
 static void release_chunk(struct barrier *barrier, struct tally *tally, int64_t chunk)
 {
     for (int64_t at = chunk * tally->slot_count; at < (chunk + 1) * tally->slot_count; at++) {
-        if (tally->pieces[at] && !tally->origins[at].lender)
+        if (tally->pieces[at] && tally->pieces[at] != no_elements && !tally->origins[at].lender)
             barrier_unstage(barrier, (void *)tally->pieces[at]);
         tally->pieces[at] = tally->origins[at].lender = NULL;
+    }
+}
+
+static void release_rows(struct tally *tally)
+{
+    for (int slot = 0; slot < tally->slot_count; slot++) {
+        row_pieces_free(tally->slots[slot].rows);
+        tally->slots[slot].rows = NULL;
     }
 }
 
@@ -86,6 +98,7 @@ void barrier_free(struct barrier *barrier)
          tally++) {
         for (int64_t chunk = 0; tally->open && chunk < barrier->values.range.chunks; chunk++)
             release_chunk(barrier, tally, chunk);
+        release_rows(tally);
         free(tally->slices);
         free(tally->slots);
         free(tally->arrived);
@@ -97,6 +110,7 @@ void barrier_free(struct barrier *barrier)
     while (barrier->spare)
         free(barrier_stage(barrier));
     values_fini(&barrier->values);
+    tables_free(barrier->tables);
     segments_fini(&barrier->segments);
     free(barrier->tallies);
     free(barrier->weights);
@@ -144,21 +158,32 @@ const struct tally *barrier_current(struct barrier *barrier)
     return open_tally(barrier, barrier->values.version);
 }
 
-enum status barrier_check(const struct barrier *barrier, const struct message *push,
-                          struct error *err)
+static int64_t steps_ahead(const struct barrier *barrier)
 {
-    const struct range *range = &barrier->values.range;
-    int64_t version = barrier->values.version;
-    int64_t ahead = version == STEP_INIT ? 0 : barrier->depth - 1;
-    if (push->step < STEP_INIT || push->step > version + ahead ||
+    return barrier->values.version == STEP_INIT ? 0 : barrier->depth - 1;
+}
+
+enum status barrier_check_slot(const struct barrier *barrier, const struct message *push,
+                               struct error *err)
+{
+    if (push->step < STEP_INIT || push->step > barrier->values.version + steps_ahead(barrier) ||
         push->step >= barrier->plan->steps)
         return error_set(err, STATUS_INVALID,
                          "a push for step %" PRId64 ", which has not been handed out", push->step);
     if (push->slot < 0 || push->slot >= (push->step == STEP_INIT ? 1 : barrier->plan->train_slots))
         return error_set(err, STATUS_INVALID, "a push for slot %" PRId64 ", which does not exist",
                          push->slot);
-    if (push->step >= MAX_OF(version, 0) &&
-        (push->base < push->step - ahead || push->base > push->step))
+    return STATUS_OK;
+}
+
+enum status barrier_check(const struct barrier *barrier, const struct message *push,
+                          struct error *err)
+{
+    const struct range *range = &barrier->values.range;
+    if (barrier_check_slot(barrier, push, err) != STATUS_OK)
+        return err->status;
+    if (push->step >= MAX_OF(barrier->values.version, 0) &&
+        (push->base < push->step - steps_ahead(barrier) || push->base > push->step))
         return error_set(err, STATUS_INVALID,
                          "a push for step %" PRId64
                          " was computed from the values of step %" PRId64,
@@ -169,7 +194,9 @@ enum status barrier_check(const struct barrier *barrier, const struct message *p
     int64_t start = inside ? push->offset - range->first : 0, left = range->count - start;
     bool whole_chunks = inside && start % range->chunk == 0 && push->size % width == 0 &&
                         count > 0 && (count == left || (count < left && count % range->chunk == 0));
-    if (!whole_chunks || (count > range->chunk && !push->borrowed))
+    bool empty_chunk = range->chunks > range->count && push->offset == range->first &&
+                       push->size == 0 && !push->borrowed;
+    if (!(whole_chunks || empty_chunk) || (count > range->chunk && !push->borrowed))
         return error_set(err, STATUS_INVALID,
                          "a push of %" PRId64 " bytes at element %" PRId64
                          " is not one of this shard's chunks",
@@ -191,8 +218,8 @@ static void note_arrival(struct tally *tally, int slot, int64_t chunk, int64_t c
             tally->ready[tally->ready_count] = tally->ready_count;
 }
 
-enum status barrier_add(struct barrier *barrier, const struct message *push, struct peer *sender,
-                        int task, struct error *err)
+enum status barrier_add(struct barrier *barrier, const struct message *push, struct row_piece *rows,
+                        struct peer *sender, int task, struct error *err)
 {
     const struct range *range = &barrier->values.range;
     struct tally *tally = open_tally(barrier, push->step);
@@ -201,18 +228,22 @@ enum status barrier_add(struct barrier *barrier, const struct message *push, str
     int64_t chunk = (push->offset - range->first) / range->chunk;
     int64_t chunk_bytes = range->chunk * barrier_width(barrier, push->step);
 
-    for (int64_t done = 0; !empty && done < push->size; done += chunk_bytes, chunk++) {
+    for (int64_t done = 0; !empty && done < MAX_OF(push->size, 1); done += chunk_bytes, chunk++) {
         int64_t at = chunk * tally->slot_count + slot;
         bool first_copy = tally->arrived[chunk] != CHUNK_IN_USE && !tally->pieces[at];
         if (first_copy) {
-            tally->pieces[at] = (const char *)push->payload + done;
+            tally->pieces[at] = push->size ? (const char *)push->payload + done : no_elements;
             tally->origins[at] = (struct origin){push->borrowed ? sender : NULL, task, slot};
             note_arrival(tally, slot, chunk, range->chunks);
             kept = true;
         }
         ends = ends || (chunk == 0 && first_copy);
     }
-    if (!kept && !push->borrowed)
+    if (ends)
+        tally->slots[slot].rows = rows;
+    else
+        row_pieces_free(rows);
+    if (!kept && !push->borrowed && push->size > 0)
         barrier_unstage(barrier, (void *)push->payload);
     if (empty)
         return error_set(err, STATUS_INVALID, "a push for slot %d, which has no rows", slot);
@@ -327,7 +358,8 @@ static void update_chunk(void *argument, size_t index)
     struct tally *tally = update->tally;
     int64_t chunk = tally->ready[barrier->values.written + (int64_t)index];
     struct optimizer_span span = span_of(barrier, tally, chunk);
-    if (!(tally->step == STEP_INIT
+    if (span.count > 0 &&
+        !(tally->step == STEP_INIT
               ? install_first_values(&span)
               : segments_apply(&barrier->segments, span, range->first + chunk * range->chunk)))
         atomic_store(&update->finite, false);
@@ -373,6 +405,18 @@ static void work_on_ready(struct update *update, const struct parallel *parallel
                   count * (size_t)MIN_OF(range->chunk, range->count));
 }
 
+/* Whether it is the tables' turn, now that `done` chunks are. If so they have the step's rows. */
+static bool hand_rows_over(struct barrier *barrier, const struct tally *tally, int64_t done)
+{
+    if (!barrier->tables || tally->step == STEP_INIT || done < barrier->values.range.chunks)
+        return false;
+    const float *weight = barrier->weights;
+    for (int slot = 0; !barrier->tables->is_summed && slot < tally->slot_count; slot++)
+        if (tally->slots[slot].used)
+            tables_add(barrier->tables, tally->slots[slot].rows, *weight++);
+    return true;
+}
+
 enum status barrier_measure(struct barrier *barrier, const struct parallel *parallel,
                             struct error *err)
 {
@@ -380,8 +424,11 @@ enum status barrier_measure(struct barrier *barrier, const struct parallel *para
     work_on_ready(&(struct update){.barrier = barrier, .tally = tally}, parallel, measure_chunk,
                   tally->measured);
     tally->measured = tally->ready_count;
-    return squares_are_finite(&tally->squares) ? STATUS_OK
-                                               : divergence_explain(barrier, tally, err);
+    if (!squares_are_finite(&tally->squares))
+        return divergence_explain(barrier, tally, err);
+    return hand_rows_over(barrier, tally, tally->measured)
+               ? tables_measure(barrier->tables, parallel, &tally->squares, err)
+               : STATUS_OK;
 }
 
 bool barrier_set_scale(struct barrier *barrier, int64_t step, double scale)
@@ -414,6 +461,10 @@ enum status barrier_apply(struct barrier *barrier, const struct parallel *parall
     work_on_ready(&update, parallel, update_chunk, values->written);
     if (!atomic_load(&update.finite))
         return divergence_explain(barrier, tally, err);
+    if (hand_rows_over(barrier, tally, tally->ready_count) &&
+        tables_apply(barrier->tables, parallel, barrier->factors.rate, barrier->factors.gradient,
+                     err) != STATUS_OK)
+        return err->status;
 
     for (; values->written < tally->ready_count; values->written++) {
         int64_t chunk = tally->ready[values->written];
@@ -432,6 +483,7 @@ const struct tally *barrier_close(struct barrier *barrier)
     for (size_t i = 0; i < tally->receipt_count; i++)
         if (!tally->slots[tally->receipts[i].slot].used)
             tally->receipts[i].verdict = VERDICT_STALE;
+    release_rows(tally);
     tally->open = false;
     values->written = 0;
     values->version++;

@@ -3,11 +3,15 @@
  * once every chunk is. In async mode later steps' gradients wait here for their turn.
  *
  * Under clipping a chunk that every slot has is only measured, which changes no value. All are
- * updated once the lead has heard from every shard and has given the gradient's scale. */
+ * updated once the lead has heard from every shard and has given the gradient's scale.
+ *
+ * A slot's row gradients come with its first chunk, and the tables follow the last chunk's update.
+ */
 #ifndef PSD_CORE_BARRIER_H
 #define PSD_CORE_BARRIER_H
 
 #include "daemon/core/documents.h"
+#include "daemon/core/shard/rows/tables.h"
 #include "daemon/core/shard/segments.h"
 #include "daemon/core/shard/values.h"
 
@@ -25,6 +29,7 @@ struct receipt {
 struct tally_slot {
     int64_t arrived; /* Chunks. */
     bool used;       /* Its gradient is part of the update. */
+    struct row_piece *rows;
 };
 
 /* Where one chunk of a slot's gradient came from. */
@@ -56,6 +61,7 @@ struct barrier {
     const struct plan *plan;
     const struct declaration *declaration;
     struct values values;
+    struct tables *tables; /* Or NULL. */
     struct segments segments;
     struct step_factors factors;
     int64_t optimizer_since; /* The step at which the optimizer's state was last fresh. */
@@ -65,9 +71,10 @@ struct barrier {
     void *spare; /* A stack of free chunk buffers, linked through their first bytes. */
 };
 
-/* NULL when out of memory. */
+/* NULL when out of memory. Takes over `tables`, which may be NULL. */
 struct barrier *barrier_new(const struct config *config, const struct model *model,
-                            struct range range, const struct region_allocator *shareable,
+                            struct tables *tables, struct range range,
+                            const struct region_allocator *shareable,
                             const struct region_allocator *unshared);
 void barrier_free(struct barrier *barrier);
 /* With `with_state` the optimizer goes on as it was, fresh at step `since`. */
@@ -79,15 +86,19 @@ bool barrier_restore(struct barrier *barrier, const struct snapshot *snapshot, b
 enum status barrier_check(const struct barrier *barrier, const struct message *push,
                           struct error *err);
 
+/* The part of that which concerns its step and slot. */
+enum status barrier_check_slot(const struct barrier *barrier, const struct message *push,
+                               struct error *err);
+
 /* A buffer for one chunk in flight, or NULL. barrier_add takes it back; otherwise barrier_unstage
  * must. */
 void *barrier_stage(struct barrier *barrier);
 void barrier_unstage(struct barrier *barrier, void *buffer);
 
 /* Takes in a checked push for an open step. A push ends with the range's first chunk, which leaves
- * a receipt in the step's tally. */
-enum status barrier_add(struct barrier *barrier, const struct message *push, struct peer *sender,
-                        int task, struct error *err);
+ * a receipt in the step's tally. Takes over `rows`, which only such a push may have. */
+enum status barrier_add(struct barrier *barrier, const struct message *push, struct row_piece *rows,
+                        struct peer *sender, int task, struct error *err);
 
 /* Copies whatever `sender` has lent, and blanks its receipts. False when out of memory. */
 bool barrier_forget(struct barrier *barrier, const struct peer *sender);

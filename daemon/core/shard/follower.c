@@ -250,5 +250,9 @@ json_t *follower_status(const struct follower *follower)
     json_object_set_new(
         status, "shards",
         json_pack("[o]", json_shard(node, &shard->model, node->options.task, true, step)));
+    struct table_census census[TABLES_MAX] = {0};
+    if (shard->barrier && shard->barrier->tables)
+        tables_take_census(shard->barrier->tables, census);
+    json_add_tables(status, &shard->model, census);
     return status;
 }

@@ -1,5 +1,14 @@
 #include "daemon/core/shard/pushes.h"
 
+#include <string.h>
+
+/* The row gradients of the slot that a worker is pushing. */
+struct staged_rows {
+    int64_t step, slot;
+    struct row_piece *first, **end;
+    size_t bytes;
+};
+
 static enum status check(const struct barrier *barrier, const struct peer *peer,
                          const struct message *push, struct error *err)
 {
@@ -17,11 +26,92 @@ enum status pushes_place(struct barrier *barrier, struct peer *peer, const struc
     return *into ? STATUS_OK : error_set(err, STATUS_FAILED, "psd is out of memory");
 }
 
-void pushes_unstage(struct barrier *barrier, struct peer *peer)
+static void unstage(struct barrier *barrier, struct peer *peer)
 {
     if (peer->staging)
         barrier_unstage(barrier, peer->staging);
     peer->staging = NULL;
+}
+
+static struct row_piece *take_staged_rows(struct peer *peer)
+{
+    struct row_piece *first = peer->rows ? peer->rows->first : NULL;
+    free(peer->rows);
+    peer->rows = NULL;
+    return first;
+}
+
+void pushes_forget(struct barrier *barrier, struct peer *peer)
+{
+    unstage(barrier, peer);
+    row_pieces_free(take_staged_rows(peer));
+}
+
+static enum status check_staged_rows(const struct peer *peer, const struct message *next,
+                                     struct error *err)
+{
+    if (peer->rows && (peer->rows->step != next->step || peer->rows->slot != next->slot))
+        return error_set(err, STATUS_INVALID,
+                         "a slot's rows were not followed by the end of its push");
+    return STATUS_OK;
+}
+
+void pushes_send_census(const struct tables *tables, struct peer *lead)
+{
+    struct table_census census[TABLES_MAX];
+    if (!tables)
+        return;
+    tables_take_census(tables, census);
+    peer_send(lead, &(struct message){.type = MSG_CENSUS,
+                                      .payload = census,
+                                      .size = (int64_t)(tables->count * sizeof *census)});
+}
+
+/* Every copy of the first rows is the same, so any mixture of them will do. */
+static enum status install(struct intake intake, const struct row_piece *piece, struct error *err)
+{
+    struct barrier *barrier = intake.barrier;
+    if (barrier->values.version != STEP_INIT)
+        return STATUS_OK;
+    enum status status = tables_install(barrier->tables, piece, err);
+    pushes_send_census(barrier->tables, intake.lead);
+    return status;
+}
+
+enum status pushes_take_rows(struct intake intake, struct peer *peer, const struct message *rows,
+                             struct error *err)
+{
+    struct barrier *barrier = intake.barrier;
+    size_t count, size = sizeof(struct row_piece) + (size_t)rows->size;
+    if (!peer->welcomed)
+        return error_set(err, STATUS_INVALID, "rows before welcome");
+    if (tables_check(barrier->tables, rows, true, &count, err) != STATUS_OK ||
+        barrier_check_slot(barrier, rows, err) != STATUS_OK ||
+        check_staged_rows(peer, rows, err) != STATUS_OK)
+        return err->status;
+    if (peer->rows && peer->rows->bytes + (size_t)rows->size > TABLE_SLOT_BYTES_MAX)
+        return error_set(err, STATUS_INVALID, "a slot's rows pass the limit of %zu MiB",
+                         TABLE_SLOT_BYTES_MAX >> 20);
+    struct row_piece *piece = malloc(size);
+    if (!piece)
+        return tables_out_of_memory(barrier->tables, err);
+    *piece = (struct row_piece){
+        .table = (size_t)rows->table, .count = count, .task = peer->task, .slot = (int)rows->slot};
+    memcpy(piece->keys, rows->payload, (size_t)rows->size);
+    enum status status = tables_check_keys(peer->node, piece->keys, count, err);
+    if (status != STATUS_OK || rows->step == STEP_INIT) {
+        status = status == STATUS_OK ? install(intake, piece, err) : status;
+        free(piece);
+        return status;
+    }
+    if (!peer->rows) {
+        peer->rows = ALLOC(struct staged_rows, 1);
+        *peer->rows = (struct staged_rows){rows->step, rows->slot, .end = &peer->rows->first};
+    }
+    *peer->rows->end = piece;
+    peer->rows->end = &piece->next;
+    peer->rows->bytes += (size_t)rows->size;
+    return STATUS_OK;
 }
 
 /* The lead learns each slot's loss and verdict from its own shard's acknowledgements. */
@@ -54,11 +144,15 @@ enum status pushes_take(struct intake intake, struct peer *peer, const struct me
     if (ends &&
         ++peer->unanswered_pushes > 4 * (int64_t)barrier->depth * barrier->plan->train_slots + 64)
         return error_set(err, STATUS_INVALID, "too many pushes of the same slots");
+    if (ends && check_staged_rows(peer, push, err) != STATUS_OK)
+        return err->status;
+    struct row_piece *rows = ends ? take_staged_rows(peer) : NULL;
     if (push->step >= barrier->values.version) {
         peer->staging = NULL;
-        return barrier_add(barrier, push, peer, peer->task, err);
+        return barrier_add(barrier, push, rows, peer, peer->task, err);
     }
-    pushes_unstage(barrier, peer);
+    unstage(barrier, peer);
+    row_pieces_free(rows);
     if (ends)
         acknowledge(intake, push->step,
                     &(struct receipt){peer, peer->task, (int)push->slot, .verdict = VERDICT_STALE});
@@ -94,6 +188,7 @@ enum status pushes_apply(struct intake intake, struct node *node, struct error *
         node_note_progress(node);
         for (size_t i = 0; i < closed->receipt_count; i++)
             acknowledge(intake, closed->step, &closed->receipts[i]);
+        pushes_send_census(barrier->tables, intake.lead);
         peer_send(intake.lead, &(struct message){.type = MSG_CLOSED, .step = closed->step});
     }
     return STATUS_OK;

@@ -8,18 +8,37 @@
 #include "common/base/text.h"
 #include "daemon/core/shard/pulls.h"
 #include "daemon/core/shard/pushes.h"
+#include "daemon/core/shard/rows/lookups.h"
+
+#define PARTS_UNWRITTEN_MAX 2
+
+static void forget_traffic(struct shard *shard, struct peer *peer)
+{
+    pulls_forget(peer);
+    lookups_forget(peer);
+    pushes_forget(shard->barrier, peer);
+}
+
+static void drop_restored(struct shard *shard)
+{
+    snapshot_free(shard->restored);
+    tables_free(shard->restoration.tables);
+    shard->restored = NULL;
+    shard->restoration.tables = NULL;
+}
 
 static void drop_model(struct shard *shard)
 {
-    FOR_EACH_PEER(peer, shard->node) {
-        pulls_forget(peer);
-        pushes_unstage(shard->barrier, peer);
-    }
+    FOR_EACH_PEER(peer, shard->node)
+        forget_traffic(shard, peer);
+    drop_restored(shard);
+    scan_drop(&shard->scan);
     barrier_free(shard->barrier);
-    snapshot_free(shard->restored);
+    snapshot_free(shard->copied);
     shard->barrier = NULL;
-    shard->restored = NULL;
-    shard->generation = shard->link = 0;
+    shard->copied = NULL;
+    shard->is_copying = false;
+    shard->generation = shard->link = shard->parts_unwritten = 0;
 }
 
 void shard_fini(struct shard *shard)
@@ -67,8 +86,7 @@ void shard_report_for_duty(struct shard *shard)
 
 void shard_forget(struct shard *shard, struct peer *peer)
 {
-    pulls_forget(peer);
-    pushes_unstage(shard->barrier, peer);
+    forget_traffic(shard, peer);
     if (peer->welcomed && shard->barrier && !barrier_forget(shard->barrier, peer))
         shard_fail(shard, &(struct error){STATUS_FAILED, "out of memory"});
     if (peer != shard->lead)
@@ -116,27 +134,34 @@ static enum status begin(struct shard *shard, const struct message *order, struc
     model_set(&shard->model, node, declaration);
     const struct snapshot *restored = shard->restored;
     bool resumes = order->step != STEP_INIT;
+    struct tables *tables = resumes ? shard->restoration.tables : NULL;
     if (resumes &&
-        (!restored || restored->id.step != order->step || restored->total != declaration->total))
+        (!restored || restored->id.step != order->step || restored->total != declaration->total ||
+         (tables ? declaration_match(tables->model.declaration, declaration, err) != STATUS_OK
+                 : declaration->table_count > 0)))
         return error_set(err, STATUS_FAILED, "its checkpoint does not match the lead's");
+    if (resumes)
+        shard->restoration.tables = NULL;
+    else if (declaration->table_count > 0)
+        tables = tables_new(node, declaration);
 
     struct range range = model_range(&shard->model, node, node->options.task);
-    shard->barrier =
-        barrier_new(node->config, &shard->model, range, node->host.shareable, node->host.unshared);
+    shard->barrier = barrier_new(node->config, &shard->model, tables, range, node->host.shareable,
+                                 node->host.unshared);
     if (!shard->barrier || (resumes && !restore(shard)))
         return error_set(err, STATUS_FAILED, "not enough memory for %" PRId64 " parameters",
                          range.count);
     if (order->factor > 0)
         barrier_set_rate_factor(shard->barrier, order->factor);
     shard->generation = order->generation;
-    snapshot_free(shard->restored);
-    shard->restored = NULL;
+    drop_restored(shard);
+    pushes_send_census(tables, shard->lead);
     return STATUS_OK;
 }
 
 static enum status require_step(struct shard *shard, int64_t step, struct error *err)
 {
-    if (!shard->barrier || shard->failure.status != STATUS_OK ||
+    if (!shard->barrier || shard->failure.status != STATUS_OK || shard->is_copying ||
         !values_stand_at(&shard->barrier->values, step))
         return error_set(err, STATUS_INTERRUPTED, "step %" PRId64 " is partly applied", step);
     return STATUS_OK;
@@ -146,10 +171,12 @@ static enum status require_step(struct shard *shard, int64_t step, struct error 
 static char *make_record(const struct shard *shard, const struct message *order)
 {
     const struct node *node = shard->node;
+    const struct tables *tables = shard->barrier->tables;
     json_t *record = must(json_pack(
-        "{sO sO s{ss sI}}", "declaration", shard->model.declaration->json, "settings",
+        "{sO sO s{ss sI} so*}", "declaration", shard->model.declaration->json, "settings",
         node->settings, "optimizer", "name", optimizer_names[node->config->optimizer.kind], "since",
-        (json_int_t)shard->barrier->optimizer_since));
+        (json_int_t)shard->barrier->optimizer_since, "tables",
+        tables ? delta_describe(tables) : NULL));
     char *text = must(json_dumps(record, JSON_COMPACT));
     json_decref(record);
     if (order->size == 0)
@@ -162,6 +189,31 @@ static char *make_record(const struct shard *shard, const struct message *order)
     return text;
 }
 
+/* The report, and the next step, wait until the last changed row has been copied. The snapshot is
+ * what makes a checkpoint seem to be there, so it is written after them. */
+static void go_on_saving(struct shard *shard)
+{
+    struct tables *tables = shard->barrier->tables;
+    struct error err;
+    for (; shard->is_copying && shard->parts_unwritten < PARTS_UNWRITTEN_MAX;
+         shard->parts_unwritten++) {
+        struct record_part *part = delta_copy_part(&shard->delta, tables, shard->node);
+        if (!part) {
+            tables_out_of_memory(tables, &err);
+            shard_fail(shard, &err);
+            return;
+        }
+        if (!(shard->is_copying = !part->is_last))
+            report(shard, shard->order_id, STATUS_OK, NULL);
+        submit(shard, (struct disk_job){.work = DISK_WRITE_RECORDS, .id = part->id, .part = part});
+    }
+    if (shard->parts_unwritten > 0)
+        return;
+    submit(shard, (struct disk_job){
+                      .work = DISK_WRITE, .id = shard->copied->id, .snapshot = shard->copied});
+    shard->copied = NULL;
+}
+
 static enum status copy(struct shard *shard, const struct message *order, struct error *err)
 {
     if (require_step(shard, order->step, err) != STATUS_OK)
@@ -172,12 +224,18 @@ static enum status copy(struct shard *shard, const struct message *order, struct
                                   .shards = shard->node->config->cluster.shards,
                                   .total = shard->model.declaration->total,
                                   .is_extended = declaration_is_extended(shard->model.declaration),
+                                  .has_tables = model_has_tables(&shard->model),
                                   .record = make_record(shard, order)};
     if (!values_save(&shard->barrier->values, snapshot)) {
         snapshot_free(snapshot);
         return error_set(err, STATUS_FAILED, "not enough memory for a checkpoint");
     }
-    submit(shard, (struct disk_job){.work = DISK_WRITE, .id = snapshot->id, .snapshot = snapshot});
+    snapshot_free(shard->copied); /* Of an attempt that another shard has spoilt. */
+    shard->copied = snapshot;
+    shard->is_copying = snapshot->has_tables;
+    shard->delta = (struct delta){.id = snapshot->id};
+    shard->order_id = order->id;
+    go_on_saving(shard);
     return STATUS_OK;
 }
 
@@ -188,6 +246,9 @@ static enum status keep_best(struct shard *shard, int64_t step, struct error *er
     peers_spill(shard->node, NEVER);
     if (!values_keep_best(&shard->barrier->values))
         return error_set(err, STATUS_FAILED, "not enough memory to keep the best values");
+    scan_drop(&shard->scan);
+    if (shard->barrier->tables)
+        tables_keep_best(shard->barrier->tables);
     return STATUS_OK;
 }
 
@@ -216,9 +277,8 @@ static enum status obey(struct shard *shard, const struct message *order, struct
         return error_set(err, STATUS_REFUSED, "this shard has no state.dir");
     switch ((enum order)order->order) {
     case ORDER_RESTORE:
-        snapshot_free(shard->restored);
-        shard->restored = NULL;
-        shard->restore_order = order->id;
+        drop_restored(shard);
+        shard->order_id = order->id;
         submit(shard, (struct disk_job){.work = DISK_READ, .id = {order->generation, order->step}});
         break;
     case ORDER_BEGIN:
@@ -228,7 +288,8 @@ static enum status obey(struct shard *shard, const struct message *order, struct
         report(shard, order->id, keep_best(shard, order->step, err), err);
         break;
     case ORDER_COPY:
-        report(shard, order->id, copy(shard, order, err), err);
+        if ((err->status = copy(shard, order, err)) != STATUS_OK || !shard->barrier->tables)
+            report(shard, order->id, err->status, err);
         break;
     case ORDER_RATE:
         report(shard, order->id, set_rate(shard, order, err), err);
@@ -260,6 +321,23 @@ enum status shard_place(struct shard *shard, struct peer *peer, const struct mes
     return pushes_place(shard->barrier, peer, header, into, err);
 }
 
+/* A failed shard's tables may be half updated. A lack of memory is no fault of the peer's. */
+static enum status hear_of_rows(struct shard *shard, struct peer *peer,
+                                const struct message *message, struct error *err)
+{
+    const struct tables *tables = shard->barrier ? shard->barrier->tables : NULL;
+    if (shard->failure.status != STATUS_OK)
+        return STATUS_OK;
+    enum status status =
+        message->type == MSG_ROWS     ? pushes_take_rows(intake_of(shard), peer, message, err)
+        : message->type == MSG_LOOKUP ? lookups_take(tables, peer, message, err)
+                                      : scans_answer(&shard->scan, tables, peer, message, err);
+    if (status != STATUS_FAILED)
+        return status;
+    shard_fail(shard, err);
+    return STATUS_OK;
+}
+
 enum status shard_deliver(struct shard *shard, struct peer *peer, const struct message *message,
                           struct error *err)
 {
@@ -267,12 +345,40 @@ enum status shard_deliver(struct shard *shard, struct peer *peer, const struct m
         return pushes_take(intake_of(shard), peer, message, err);
     if (message->type == MSG_PULL)
         return pulls_begin(shard->barrier, peer, message, err);
-    return obey(shard, message, err);
+    return message->type == MSG_ORDER ? obey(shard, message, err)
+                                      : hear_of_rows(shard, peer, message, err);
 }
 
 void shard_feed(struct shard *shard, struct peer *peer)
 {
     pulls_feed(shard->barrier, peer);
+}
+
+static void read_on(struct shard *shard, const struct disk_job *done, bool wants_more)
+{
+    if (done->status != STATUS_OK)
+        drop_restored(shard);
+    if (done->status == STATUS_OK && wants_more)
+        submit(shard, (struct disk_job){.work = DISK_READ_RECORDS,
+                                        .id = done->id,
+                                        .is_first = done->work == DISK_READ});
+    else
+        report(shard, shard->order_id, done->status, &done->error);
+}
+
+/* A lack of memory fails the job: an older checkpoint that happens to fit would lose work. */
+static void take_records(struct shard *shard, struct disk_job *job)
+{
+    if (job->status == STATUS_OK)
+        job->status = restoration_check(&shard->restoration, job, &job->error);
+    if (job->status == STATUS_OK &&
+        restoration_take(&shard->restoration, job, &job->error) != STATUS_OK) {
+        drop_restored(shard);
+        shard_fail(shard, &job->error);
+        return;
+    }
+    pushes_send_census(shard->restoration.tables, shard->lead);
+    read_on(shard, job, job->run.count > 0);
 }
 
 static void take_restored(struct shard *shard, struct disk_job *job)
@@ -281,12 +387,13 @@ static void take_restored(struct shard *shard, struct disk_job *job)
     if (job->status == STATUS_OK && (!record || !snapshot_find(job->snapshot, "values")))
         job->status = error_set(&job->error, STATUS_FAILED,
                                 "the checkpoint of step %" PRId64 " is incomplete", job->id.step);
+    if (job->status == STATUS_OK)
+        job->status =
+            restoration_begin(&shard->restoration, shard->node, record, job->id, &job->error);
     json_decref(record);
-    if (job->status == STATUS_OK) {
-        shard->restored = job->snapshot;
-        job->snapshot = NULL;
-    }
-    report(shard, shard->restore_order, job->status, &job->error);
+    shard->restored = job->snapshot;
+    job->snapshot = NULL;
+    read_on(shard, job, shard->restoration.tables != NULL);
 }
 
 static void tell_held(struct shard *shard, struct checkpoint_id id)
@@ -301,16 +408,23 @@ void shard_disk_done(struct shard *shard, struct disk_job *job)
         return;
     if (job->work == DISK_READ) {
         take_restored(shard, job);
+    } else if (job->work == DISK_READ_RECORDS) {
+        take_records(shard, job);
     } else if (job->work == DISK_PRUNE) {
         if (job->status != STATUS_OK)
             say(shard->node, LEVEL_WARNING, "cannot delete old checkpoints: %s", job->error.text);
     } else if (job->status != STATUS_OK) {
         job->error.status = STATUS_FAILED;
-        if (job->work == DISK_WRITE)
+        if (job->work != DISK_LIST)
             error_prefix(&job->error,
                          "cannot save step %" PRId64 " (earlier checkpoints are intact)",
                          job->id.step);
         shard_fail(shard, &job->error);
+    } else if (job->work == DISK_WRITE_RECORDS) {
+        shard->parts_unwritten--;
+        pushes_send_census(shard->barrier->tables, shard->lead);
+        if (shard->failure.status == STATUS_OK)
+            go_on_saving(shard);
     } else if (job->work == DISK_WRITE) {
         tell_held(shard, job->id);
     } else {
@@ -323,11 +437,20 @@ void shard_disk_done(struct shard *shard, struct disk_job *job)
 bool shard_advance(struct shard *shard)
 {
     struct error err;
-    if (!shard->barrier || shard->failure.status != STATUS_OK || !barrier_has_work(shard->barrier))
+    struct barrier *barrier = shard->barrier;
+    if (!barrier || shard->failure.status != STATUS_OK)
         return false;
-    if (pushes_apply(intake_of(shard), shard->node, &err) != STATUS_OK)
+    bool has_work = !shard->is_copying && barrier_has_work(barrier);
+    enum status status = STATUS_OK;
+    if (has_work) {
+        scan_drop(&shard->scan);
+        status = pushes_apply(intake_of(shard), shard->node, &err);
+        FOR_EACH_PEER(peer, shard->node)
+            pulls_feed(barrier, peer);
+    }
+    if (status == STATUS_OK && barrier->tables)
+        status = lookups_answer(barrier->tables, shard->node, &err);
+    if (status != STATUS_OK)
         shard_fail(shard, &err);
-    FOR_EACH_PEER(peer, shard->node)
-        pulls_feed(shard->barrier, peer);
-    return true;
+    return has_work || status != STATUS_OK;
 }

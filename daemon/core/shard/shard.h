@@ -7,6 +7,8 @@
 #include "daemon/core/documents.h"
 #include "daemon/core/peers.h"
 #include "daemon/core/shard/barrier.h"
+#include "daemon/core/shard/rows/deltas.h"
+#include "daemon/core/shard/rows/scans.h"
 
 struct shard {
     struct node *node;
@@ -16,8 +18,14 @@ struct shard {
     int64_t generation;
     struct model model;
     struct barrier *barrier; /* NULL until the generation begins. */
-    struct snapshot *restored;
-    int64_t restore_order;
+    struct scan scan;
+
+    int64_t order_id; /* Of the restore or the copy that is under way. */
+    struct snapshot *restored, *copied;
+    struct restoration restoration;
+    struct delta delta;
+    bool is_copying; /* The tables must stand still. */
+    int parts_unwritten;
 
     struct error failure; /* It is for good. */
     int64_t verdicts[VERDICT_COUNT];

@@ -92,7 +92,7 @@ bool values_save(const struct values *values, struct snapshot *snapshot)
 bool values_stand_at(const struct values *values, int64_t step)
 {
     return step >= 0 &&
-           (values->range.count == 0 || (values->version == step && values->written == 0));
+           (values->range.chunks == 0 || (values->version == step && values->written == 0));
 }
 
 bool values_keep_best(struct values *values)

@@ -35,7 +35,7 @@ void values_fini(struct values *values);
 bool values_restore(struct values *values, const struct snapshot *snapshot, bool with_state);
 bool values_save(const struct values *values, struct snapshot *snapshot);
 bool values_keep_best(struct values *values);
-/* Whether they are exactly those that `step` steps leave. An empty range is at any step. */
+/* Whether they are exactly those that `step` steps leave. An idle shard is at any step. */
 bool values_stand_at(const struct values *values, int64_t step);
 
 /* Where a view of a version lies, and the bytes in one of its elements. */

@@ -41,7 +41,7 @@ static void push(int64_t step, int slot, int64_t chunk, float value)
     for (size_t i = 0; i < (size_t)message.size / sizeof(float); i++)
         elements[i] = value;
     message.payload = elements;
-    cr_assert_eq(barrier_add(barrier, &message, NULL, 10 + slot, &err), STATUS_OK);
+    cr_assert_eq(barrier_add(barrier, &message, NULL, NULL, 10 + slot, &err), STATUS_OK);
 }
 
 static enum status apply(void)
@@ -68,8 +68,8 @@ static void start_with(int backup_workers, struct optimizer_config optimizer)
                                        .trained = TOTAL,
                                        .rows[SET_TRAIN].total = 4};
     plan_init(&model.plan, &config, &declaration);
-    barrier =
-        barrier_new(&config, &model, layout_range(TOTAL, 0, 1), &private_regions, &private_regions);
+    barrier = barrier_new(&config, &model, NULL, layout_range(TOTAL, 0, 1), &private_regions,
+                          &private_regions);
     push(STEP_INIT, 0, 1, 10);
     push(STEP_INIT, 0, 0, 10);
     cr_assert(apply() == STATUS_OK && barrier_close(barrier));
