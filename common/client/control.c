@@ -8,6 +8,7 @@
 #include "common/base/system.h"
 #include "common/base/text.h"
 #include "common/base/util.h"
+#include "common/client/control_call.h"
 #include "common/transport/dial.h"
 #include "common/transport/wait.h"
 
@@ -28,24 +29,6 @@ struct control {
     int64_t since;     /* The lead's latest word on how far its memory of writes has come. */
     struct link *link; /* Or NULL. */
     bool is_accepted;
-};
-
-struct call {
-    struct control *control;
-    struct message request;
-    /* Where the answer goes: one of these, or none. */
-    psd_shared *shared;
-    json_t **json;
-    struct model_copy *model;
-    int64_t values_missing;
-    bool is_model_variable;
-    bool is_farewell; /* The answer is the status with which psd exits. */
-
-    int64_t limit_us; /* If fixed; else timeouts.connect, for the time that psd is out of reach. */
-    bool is_limit_fixed; /* Time counts even while psd is working on the request. */
-    int64_t began_us, deadline_us, remind_us;
-    bool was_sent, is_over, must_redial;
-    struct error result; /* Once the call is over; until then, why the last attempt failed. */
 };
 
 struct control *control_new(const struct config *config, const struct key *key,
@@ -74,16 +57,9 @@ void control_free(struct control *control)
     free(control);
 }
 
-void model_copy_fini(struct model_copy *copy)
-{
-    declaration_free(copy->declaration);
-    free(copy->values);
-    *copy = (struct model_copy){0};
-}
-
 /* ---- What the lead says ---- */
 
-static enum status malformed(const struct message *message, struct error *err)
+enum status call_malformed(const struct message *message, struct error *err)
 {
     return error_set(err, STATUS_FAILED, "psd 0 sent a malformed \"%s\" message",
                      message_name(message->type));
@@ -100,7 +76,7 @@ static enum status read_shared(const struct message *reply, psd_shared *out, str
 {
     size_t size = (size_t)reply->size, count = size / sizeof(double);
     if (size % sizeof(double) != 0 || count > PSD_SHARED_MAX || (!reply->array && count != 1))
-        return malformed(reply, err);
+        return call_malformed(reply, err);
     out->count = count;
     out->is_array = (int)reply->array;
     if (size > 0)
@@ -111,30 +87,10 @@ static enum status read_shared(const struct message *reply, psd_shared *out, str
 static enum status read_json(const struct message *reply, json_t **out, struct error *err)
 {
     *out = json_loadb(reply->payload, (size_t)reply->size, 0, NULL);
-    return *out ? STATUS_OK : malformed(reply, err);
+    return *out ? STATUS_OK : call_malformed(reply, err);
 }
 
-static enum status begin_model(struct call *call, const struct message *reply, struct error *err)
-{
-    struct model_copy *model = call->model;
-    model_copy_fini(model);
-    json_t *json;
-    enum status status = read_json(reply, &json, err);
-    if (status == STATUS_OK)
-        status = declaration_new(json, &model->declaration, err);
-    json_decref(json);
-    if (status != STATUS_OK)
-        return status;
-    model->step = reply->step;
-    model->count = call->request.count == model->declaration->total
-                       ? call->request.count
-                       : declaration_size(model->declaration);
-    model->values = calloc((size_t)model->count, sizeof(float));
-    call->values_missing = model->count;
-    return model->values ? STATUS_OK : error_no_memory(err);
-}
-
-static void finish(struct call *call, enum status status)
+void call_finish(struct call *call, enum status status)
 {
     call->result.status = status;
     call->is_over = true;
@@ -151,10 +107,10 @@ static void hear_reply(struct call *call, const struct message *reply)
         status = read_shared(reply, call->shared, &call->result);
     else if (call->json)
         status = read_json(reply, call->json, &call->result);
-    else if (call->model)
-        status = begin_model(call, reply, &call->result);
-    if (status != STATUS_OK || !call->model)
-        finish(call, status);
+    if (status == STATUS_OK && call->reader.deliver)
+        call->reader.deliver(call->reader.context, reply);
+    else
+        call_finish(call, status);
 }
 
 static void say(struct call *call, const char *text)
@@ -167,25 +123,16 @@ static void say(struct call *call, const char *text)
     call->remind_us = system_now_us() + REMIND_EVERY_US;
 }
 
-static bool answers(const struct call *call, const struct message *message, enum message_type type)
+static bool answers(const struct call *call, const struct message *message)
 {
-    return message->type == type && message->id == call->request.id && call->was_sent &&
-           !call->is_over;
+    return message->id == call->request.id && call->was_sent && !call->is_over;
 }
 
 static bool place(void *context, const struct message *header, void **into)
 {
     struct call *call = context;
-    if (!call->model || !answers(call, header, MSG_VALUES))
-        return true;
-    int64_t count = header->size / (int64_t)sizeof(float);
-    if (count > call->values_missing || header->size % (int64_t)sizeof(float) != 0 ||
-        !call->model->values || header->offset < 0 || header->offset > call->model->count - count) {
-        finish(call, malformed(header, &call->result));
-        return false;
-    }
-    *into = call->model->values + header->offset;
-    return true;
+    return !call->reader.place || !answers(call, header) ||
+           call->reader.place(call->reader.context, header, into);
 }
 
 static bool deliver(void *context, const struct message *message)
@@ -197,7 +144,7 @@ static bool deliver(void *context, const struct message *message)
         if (call->is_over)
             return false;
         if (message->status != STATUS_OK)
-            finish(call, read_failure(message, &call->result));
+            call_finish(call, read_failure(message, &call->result));
         else
             error_record(&call->result, STATUS_TIMEOUT, "%s", message->text);
     } else if (message->type == MSG_ACCEPT) {
@@ -211,13 +158,11 @@ static bool deliver(void *context, const struct message *message)
     } else if (message->type == MSG_FAREWELL && call->request.watch) {
         json_decref(*call->json); /* A reply may have come just before it. */
         call->is_farewell = true;
-        finish(call, read_json(message, call->json, &call->result));
-    } else if (answers(call, message, MSG_REPLY)) {
+        call_finish(call, read_json(message, call->json, &call->result));
+    } else if (message->type == MSG_REPLY && answers(call, message)) {
         hear_reply(call, message);
-    } else if (call->model && message->size > 0 && answers(call, message, MSG_VALUES)) {
-        call->values_missing -= message->size / (int64_t)sizeof(float);
-        if (call->values_missing == 0)
-            finish(call, STATUS_OK);
+    } else if (call->reader.deliver && answers(call, message)) {
+        call->reader.deliver(call->reader.context, message);
     }
     return !call->must_redial;
 }
@@ -355,7 +300,7 @@ static enum status give_up(const struct call *call, enum status status, struct e
     return err->status = status;
 }
 
-static enum status perform(struct control *control, struct call *call, struct error *err)
+enum status call_perform(struct control *control, struct call *call, struct error *err)
 {
     call->control = control;
     call->request.type = MSG_REQUEST;
@@ -370,7 +315,9 @@ static enum status perform(struct control *control, struct call *call, struct er
 
     for (int failures = 1;; failures++) {
         enum status status = attempt(call, err);
-        if (status != STATUS_OK || call->result.status == STATUS_FAILED)
+        /* A link that has failed a reader may be in the middle of a payload that goes to it. */
+        if (status != STATUS_OK || call->result.status == STATUS_FAILED ||
+            (call->reader.place && call->result.status != STATUS_OK))
             hang_up(control);
         if (call->is_over) {
             *err = call->result;
@@ -412,7 +359,7 @@ enum status control_variable(struct control *control, enum request_op op, const 
         call.request.size = (int64_t)(operand->count * sizeof(double));
     }
     if (status == STATUS_OK)
-        status = perform(control, &call, err);
+        status = call_perform(control, &call, err);
     if (is_model)
         *is_model = call.is_model_variable;
     return status;
@@ -422,7 +369,7 @@ enum status control_command(struct control *control, enum request_op op, json_t 
                             struct error *err)
 {
     *answer = NULL;
-    return perform(control, &(struct call){.request.op = op, .json = answer}, err);
+    return call_perform(control, &(struct call){.request.op = op, .json = answer}, err);
 }
 
 /* Sleeps, but listens meanwhile, as psd says farewell only once. */
@@ -444,7 +391,7 @@ enum status control_watch(struct control *control, int64_t pause_us, json_t **st
     *status = NULL;
     linger(control, &call, pause_us);
     *err = call.result;
-    enum status result = call.is_over ? err->status : perform(control, &call, err);
+    enum status result = call.is_over ? err->status : call_perform(control, &call, err);
     *is_last = call.is_farewell;
     return result;
 }
@@ -453,18 +400,5 @@ enum status control_done(struct control *control, int task, int64_t timeout_us, 
 {
     struct call call = {
         .request = {.op = OP_DONE, .task = task}, .limit_us = timeout_us, .is_limit_fixed = true};
-    return perform(control, &call, err);
-}
-
-enum status control_model(struct control *control, enum view view, int64_t count,
-                          struct model_copy *out, struct error *err)
-{
-    *out = (struct model_copy){0};
-    struct call call = {.request = {.op = OP_MODEL, .view = view, .count = count}, .model = out};
-    enum status status = perform(control, &call, err);
-    if (status != STATUS_OK) {
-        hang_up(control); /* The link may be in the middle of a payload that goes to `out`. */
-        model_copy_fini(out);
-    }
-    return status;
+    return call_perform(control, &call, err);
 }

@@ -41,11 +41,41 @@ struct model_copy {
     int64_t count; /* Of the values. */
 };
 
-/* Fetches the whole model as it stood between two steps: VIEW_EXACT for the latest values,
+/* Fetches the model's variables as they stood between two steps: VIEW_EXACT for the latest values,
  * VIEW_BEST for what train.output would hold. A `count` that leaves out just the frozen variables
  * spares those; any other is ignored. */
 enum status control_model(struct control *control, enum view view, int64_t count,
                           struct model_copy *out, struct error *err);
 void model_copy_fini(struct model_copy *copy);
+
+/* Takes the rows of a model's embedding tables, if it has any: table by table, by ascending key and
+ * at any alignment. `begin` comes first, and again whenever everything must start over. */
+struct row_sink {
+    void *context;
+    enum status (*begin)(void *context, const struct declaration *declaration,
+                         const struct table_summary *summaries, struct error *err);
+    enum status (*add)(void *context, size_t table, const void *keys, const void *values,
+                       size_t count, struct error *err);
+};
+
+/* Fetches all that train.output would hold. Training waits while the rows pass. */
+enum status control_export(struct control *control, const struct row_sink *sink,
+                           struct model_copy *out, struct error *err);
+
+#define CONTROL_ROWS_MAX 256
+
+struct row_query {
+    const char *table;
+    int width;
+    size_t count;
+    int64_t keys[CONTROL_ROWS_MAX];
+    /* The answer. */
+    bool is_found[CONTROL_ROWS_MAX];
+    float *values; /* The caller's room for a row a key. */
+    int64_t step;
+};
+
+/* Fetches the latest rows of some keys. */
+enum status control_rows(struct control *control, struct row_query *query, struct error *err);
 
 #endif

@@ -7,10 +7,10 @@
 #include "common/base/text.h"
 #include "common/base/util.h"
 #include "common/client/control.h"
-#include "common/store/model_file.h"
 #include "common/store/state_dir.h"
+#include "daemon/ctl/export.h"
 #include "daemon/ctl/lookalike.h"
-#include "daemon/ctl/offline.h"
+#include "daemon/ctl/rows.h"
 #include "daemon/ctl/status_view.h"
 #include "daemon/ctl/value.h"
 #include "daemon/ctl/watch.h"
@@ -131,22 +131,25 @@ static enum status need_state_dir(const struct config *config, struct error *err
 static enum status run_export(struct session *session, struct error *err)
 {
     const char *path = session->arguments[0];
-    struct model_copy model = {0};
-    enum status status;
-    if (!session->line->offline)
-        status = control_model(session->control, VIEW_BEST, 0, &model, err);
-    else if ((status = need_state_dir(session->config, err)) == STATUS_OK)
-        status = offline_model(session->config->state.dir, &model, err);
+    int64_t step = 0;
+    enum status status = session->line->offline ? need_state_dir(session->config, err) : STATUS_OK;
     if (status == STATUS_OK)
-        status = model_file_write(path, model.declaration, model.values, err);
+        status = export_model(session->control, session->config->state.dir, path, &step, err);
     if (status == STATUS_OK && session->line->json) {
-        printf("{\"step\": %" PRId64 "}\n", model.step);
+        printf("{\"step\": %" PRId64 "}\n", step);
     } else if (status == STATUS_OK) {
         print_sentence("wrote ", path);
-        printf(" at step %" PRId64 "\n", model.step);
+        printf(" at step %" PRId64 "\n", step);
     }
-    model_copy_fini(&model);
     return status;
+}
+
+static enum status run_rows(struct session *session, struct error *err)
+{
+    const struct command_line *line = session->line;
+    struct rows_wanted wanted = {session->arguments[0], session->arguments + 1,
+                                 line->options.arguments.count - 2, line->json};
+    return rows_print(session->control, line->model, &wanted, err);
 }
 
 static enum status run_reset(struct session *session, struct error *err)
@@ -185,6 +188,7 @@ static const struct command {
     {"get", "psctl get NAME", 1, run_variable, NEEDS_PSD, OP_GET},
     {"set", "psctl set NAME VALUE", 2, run_variable, NEEDS_PSD, OP_SET},
     {"add", "psctl add NAME VALUE", 2, run_variable, NEEDS_PSD, OP_ADD},
+    {"rows", "psctl rows TABLE KEY... [--model FILE] [--json]", 2, run_rows, NEEDS_PSD, OP_ROWS},
     {"done", "psctl done --task I", 0, run_done, NEEDS_PSD, OP_DONE},
     {"save", "psctl save [--json]", 0, run_report, NEEDS_PSD, OP_SAVE},
     {"export", "psctl export OUT [--offline] [--json]", 1, run_export, NEEDS_PSD, OP_MODEL},
@@ -197,6 +201,8 @@ static const char *misplaced_flag(const struct command_line *line, enum request_
 {
     if (line->offline && op != OP_MODEL)
         return "--offline";
+    if (line->model && op != OP_ROWS)
+        return "--model";
     if (line->watch && op != OP_STATUS)
         return "--watch";
     if (line->options.task != TASK_UNSET && op != OP_DONE)
@@ -220,7 +226,8 @@ static enum status find_command(const struct command_line *line, const struct co
         return error_set(err, STATUS_INVALID, "%s does not go with %s; usage: %s", flag,
                          command->name, command->synopsis);
     size_t count = 1 + command->argument_count;
-    return options_expect(&line->options, count, count, command->synopsis, err);
+    return options_expect(&line->options, count, command->op == OP_ROWS ? SIZE_MAX : count,
+                          command->synopsis, err);
 }
 
 static void log_wait(void *context, int priority, const char *line)
@@ -247,9 +254,10 @@ enum status command_run(const struct command_line *line, struct error *err)
     if (status != STATUS_OK)
         return status;
     struct session session = {line, line->options.arguments.items + 1, .op = command->op};
-    if (command->needs != NEEDS_NOTHING)
+    enum needs needs = line->model ? NEEDS_NOTHING : line->offline ? NEEDS_CONFIG : command->needs;
+    if (needs != NEEDS_NOTHING)
         status = config_load(&line->options.source, &session.config, err);
-    if (status == STATUS_OK && command->needs == NEEDS_PSD && !line->offline)
+    if (status == STATUS_OK && needs == NEEDS_PSD)
         status = open_control(&session, err);
     if (status == STATUS_OK)
         status = command->run(&session, err);

@@ -7,6 +7,7 @@
 struct command_line {
     struct options options;
     bool json, offline, watch;
+    const char *model;
 };
 
 /* Checks the command line, loads what the command needs, and runs it. */

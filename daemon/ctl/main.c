@@ -17,6 +17,7 @@ static const char usage[] =
     "  get NAME              print a shared variable or one of the model's\n"
     "  set NAME VALUE        set a shared variable to a JSON number or array, and print it\n"
     "  add NAME VALUE        add to a shared variable atomically, and print the sum\n"
+    "  rows TABLE KEY...     print rows of an embedding table\n"
     "  done --task I         count worker I as done\n"
     "  save                  commit a checkpoint now\n"
     "  export OUT            write the model as a safetensors file\n"
@@ -28,6 +29,7 @@ static const char usage[] =
     "      --json            print the result as one line of JSON\n"
     "      --watch           show the status every second, until the job ends\n"
     "      --offline         export from the state directory, without psd\n"
+    "      --model FILE      take the rows from a model file, without psd\n"
     "      --task I          the worker that is done (default: $PSD_TASK)\n" OPTIONS_HELP;
 
 int main(int argc, char **argv)
@@ -40,6 +42,7 @@ int main(int argc, char **argv)
     struct command_line line = {0};
     const struct flag flags[] = {{"json", .is_set = &line.json},
                                  {"offline", .is_set = &line.offline},
+                                 {"model", .text = &line.model},
                                  {"watch", .is_set = &line.watch},
                                  {0}};
     struct error err;

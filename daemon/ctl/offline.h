@@ -4,8 +4,9 @@
 
 #include "common/client/control.h"
 
-/* From the newest checkpoint that can be read whole: early stopping's best values if it has any,
- * else the latest. Logs each checkpoint that it passes over. */
-enum status offline_model(const char *state_dir, struct model_copy *out, struct error *err);
+/* Does as control_export, from the newest checkpoint that can be read whole: early stopping's best
+ * values if it has any, else the latest. Logs each checkpoint that it passes over. */
+enum status offline_model(const char *state_dir, const struct row_sink *sink,
+                          struct model_copy *out, struct error *err);
 
 #endif

@@ -142,6 +142,21 @@ static void print_shards(FILE *out, const json_t *shards)
     }
 }
 
+static void print_tables(FILE *out, const json_t *tables)
+{
+    static const char row[] = "%6s %24s %11s  %s\n";
+    if (json_array_size(tables) == 0)
+        return;
+    fputc('\n', out);
+    fprintf(out, row, "WIDTH", "ROWS", "MEMORY", "EMBEDDING TABLE");
+    for (size_t i = 0; i < json_array_size(tables); i++) {
+        const json_t *table = json_array_get(tables, i);
+        fprintf(out, row, formatted_at(table, "width", "%.0f").text,
+                text_number(number_at(table, "rows"), 1).text, bytes_at(table, "bytes").text,
+                text_at(table, "name").text);
+    }
+}
+
 /* Without a model, there is nothing to say of a process but its state. */
 static void print_states(FILE *out, const char *heading, const json_t *processes)
 {
@@ -172,6 +187,7 @@ void status_view_print(FILE *out, const json_t *status)
     if (has_model) {
         print_workers(out, workers);
         print_shards(out, shards);
+        print_tables(out, json_object_get(status, "tables"));
     } else {
         print_states(out, "WORKER", workers);
         print_states(out, "PSD", shards);

@@ -8,10 +8,10 @@
 #include "common/base/util.h"
 #include "common/base/version.h"
 
-#define LABELS_MAX 2048
+#define LABELS_MAX 4096
 
 /* Where a family's samples come from, and so which labels they carry. */
-enum scope { SCOPE_JOB, SCOPE_WORKER, SCOPE_SHARD };
+enum scope { SCOPE_JOB, SCOPE_WORKER, SCOPE_SHARD, SCOPE_TABLE };
 
 enum form {
     FORM_NUMBER,
@@ -74,6 +74,9 @@ static const struct family {
     {"shard_state", SCOPE_SHARD, FORM_TEXT, NULL, "state", "The state that a shard is in."},
     {"shard_step", SCOPE_SHARD, FORM_NUMBER, NULL, "step", "Steps that a shard has completed."},
     {"shard_bytes", SCOPE_SHARD, FORM_NUMBER, NULL, "bytes", "Size of a shard's variables."},
+    {"table_rows", SCOPE_TABLE, FORM_NUMBER, NULL, "rows", "Rows in an embedding table."},
+    {"table_bytes", SCOPE_TABLE, FORM_NUMBER, NULL, "bytes",
+     "Memory that an embedding table takes."},
 };
 
 static const char *const states[] = {"waiting", "recovering", "training", "evaluating",
@@ -84,8 +87,8 @@ static const char *const outcomes[] = {"applied", "stale", "duplicate"};
 struct printer {
     FILE *out;
     const struct family *family;
-    bool described;   /* The family's HELP and TYPE are out. */
-    char subject[48]; /* The label that names the worker or shard, or empty. */
+    bool described;           /* The family's HELP and TYPE are out. */
+    char subject[LABELS_MAX]; /* The label that names the worker, shard or table, or empty. */
 };
 
 static void add_label(char labels[LABELS_MAX], const char *name, const char *value)
@@ -165,11 +168,18 @@ static void put_family(FILE *out, const struct family *family, const json_t *sta
         put_samples(&printer, status);
         return;
     }
-    bool workers = family->scope == SCOPE_WORKER;
-    const json_t *list = json_object_get(status, workers ? "workers" : "shards");
+    static const struct {
+        const char *list, *label;
+    } subjects[] = {[SCOPE_WORKER] = {"workers", "worker"},
+                    [SCOPE_SHARD] = {"shards", "shard"},
+                    [SCOPE_TABLE] = {"tables", "table"}};
+    const json_t *list = json_object_get(status, subjects[family->scope].list);
     for (size_t i = 0; i < json_array_size(list); i++) {
-        snprintf(printer.subject, sizeof printer.subject, "%s=\"%" JSON_INTEGER_FORMAT "\"",
-                 workers ? "worker" : "shard", task_of(json_array_get(list, i)));
+        const char *name = json_string_value(json_object_get(json_array_get(list, i), "name"));
+        char task[24];
+        snprintf(task, sizeof task, "%" JSON_INTEGER_FORMAT, task_of(json_array_get(list, i)));
+        printer.subject[0] = '\0';
+        add_label(printer.subject, subjects[family->scope].label, name ? name : task);
         put_samples(&printer, json_array_get(list, i));
     }
 }

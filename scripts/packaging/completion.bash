@@ -7,7 +7,7 @@ _psd_complete() {
         [[ ${COMP_WORDS[i]} == -- ]] && return
     done
     case $previous in
-    -c | --config | --set | --ps | --run-dir | --task | --keep) return ;;
+    -c | --config | --set | --ps | --run-dir | --task | --keep | --model) return ;;
     esac
 
     if [[ $word == -* ]]; then
@@ -15,7 +15,7 @@ _psd_complete() {
     else
         case ${program##*/} in
         psd-worker) choices='train eval predict' ;;
-        psctl) choices='status list get set add done save export stop reset keygen' ;;
+        psctl) choices='status list get set add rows done save export stop reset keygen' ;;
         esac
         for ((i = 1; i < COMP_CWORD; i++)); do
             [[ " $choices " == *" ${COMP_WORDS[i]} "* ]] && return

@@ -49,7 +49,7 @@ Test(offline, the_newest_whole_checkpoint_is_taken)
         store(20, shard, false);
     }
     store(30, 0, false);
-    cr_assert_eq(offline_model(dir, &model, &err), STATUS_OK, "%s", err.text);
+    cr_assert_eq(offline_model(dir, NULL, &model, &err), STATUS_OK, "%s", err.text);
     cr_assert(model.step == 20 && model.values[0] == 20 && model.values[TOTAL - 1] == 20);
 }
 
@@ -57,14 +57,14 @@ Test(offline, the_best_values_come_before_the_latest)
 {
     store(10, 0, true);
     store(10, 1, true);
-    cr_assert_eq(offline_model(dir, &model, &err), STATUS_OK, "%s", err.text);
+    cr_assert_eq(offline_model(dir, NULL, &model, &err), STATUS_OK, "%s", err.text);
     cr_assert_eq(model.values[TOTAL - 1], -10);
 }
 
 Test(offline, without_a_whole_checkpoint_it_fails)
 {
-    cr_assert_eq(offline_model(dir, &model, &err), STATUS_FAILED);
+    cr_assert_eq(offline_model(dir, NULL, &model, &err), STATUS_FAILED);
     store(10, 0, false);
-    cr_assert_eq(offline_model(dir, &model, &err), STATUS_FAILED);
+    cr_assert_eq(offline_model(dir, NULL, &model, &err), STATUS_FAILED);
     cr_assert(strstr(err.text, "no checkpoint that can be read whole"), "%s", err.text);
 }

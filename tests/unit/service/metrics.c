@@ -26,6 +26,8 @@ Test(metrics, text_gives_each_member_its_sample)
         "\npsd_worker_barrier_wait_seconds_total{worker=\"1\"} 30.25\n",
         "\npsd_worker_pushes_total{worker=\"1\",outcome=\"stale\"} 2\n",
         "\npsd_shard_bytes{shard=\"0\"} 940584\n",
+        "\npsd_table_rows{table=\"us\\\"er\\\\x0a\"} 1234567\n",
+        "\npsd_table_bytes{table=\"us\\\"er\\\\x0a\"} 98765432\n",
     };
     json_t *status = json_load_file("tests/unit/service/status.json", 0, NULL);
     char *text = metrics_text(status);
