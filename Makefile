@@ -1,7 +1,8 @@
-# make            builds the programs and the library into build/; installs nothing
-# make demo       trains Fashion-MNIST
-# make test       runs the tests
-# make lint       runs the formatter's check and the linters
+# make                builds the programs and the library into build/; installs nothing
+# make demo           trains Fashion-MNIST
+# make demo-ratings   trains a recommender on MovieLens ratings
+# make test           runs the tests
+# make lint           runs the formatter's check and the linters
 # Further targets are in scripts/make/.
 
 BUILD ?= build
@@ -45,7 +46,7 @@ WORKER := $(BUILD)/obj/worker.a
 CTL := $(BUILD)/obj/ctl.a
 LAUNCH := $(BUILD)/obj/launch.a
 
-.PHONY: all clean demo
+.PHONY: all clean demo demo-ratings
 .DELETE_ON_ERROR:
 all: $(addprefix $(BUILD)/,psd psd-worker psctl psd-launch libpsd.so)
 
@@ -87,6 +88,17 @@ demo:
 	@scripts/install-deps build demo
 	@+$(REMAKE) -s all
 	$(BUILD)/psd-launch -c config/fashion.yaml --run-dir $(BUILD)/demo --fresh
+
+RATINGS := $(BUILD)/ratings/ratings.csv
+$(RATINGS):
+	@scripts/install-deps --unpack $(@D) ratings
+	$(PYTHON) scripts/ratings-csv $(@D) >$@
+
+demo-ratings:
+	@scripts/install-deps build python
+	@+$(REMAKE) -s all $(RATINGS)
+	$(BUILD)/psd-launch -c config/ratings.yaml --set data.train=$(RATINGS) \
+	    --run-dir $(BUILD)/ratings --fresh
 
 clean:
 	rm -rf $(BUILD)

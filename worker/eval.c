@@ -36,12 +36,12 @@ static void tally_classes(struct evaluation *evaluation, const struct batch *bat
     }
 }
 
-static enum status measure(struct evaluation *evaluation, const struct offline *offline,
+static enum status measure(struct evaluation *evaluation, struct offline *offline,
                            struct error *err)
 {
     struct batch batch;
     enum status status;
-    while ((status = stream_next(offline->stream, &batch, err)) == STATUS_OK && batch.rows > 0) {
+    while ((status = offline_next(offline, &batch, err)) == STATUS_OK && batch.rows > 0) {
         score_add(&evaluation->score, offline->model.net, offline->model.parameters,
                   evaluation->schema,
                   &(struct net_batch){batch.inputs, batch.targets, batch.rows, NULL});
@@ -166,7 +166,7 @@ static enum status print_evaluation(const struct evaluation *evaluation, bool js
     return offline_flush(err);
 }
 
-static enum status evaluate(const struct offline *offline, bool json, struct error *err)
+static enum status evaluate(struct offline *offline, bool json, struct error *err)
 {
     struct evaluation evaluation = {.schema = offline->model.schema};
     evaluation.classes = calloc(MAX_OF(evaluation.schema->class_count, 1), sizeof(struct tally));

@@ -203,12 +203,12 @@ static void write_row(struct predictor *predictor, const struct batch *batch,
     putchar('\n');
 }
 
-static enum status write_table(struct predictor *predictor, const struct offline *offline,
+static enum status write_table(struct predictor *predictor, struct offline *offline,
                                struct error *err)
 {
     /* Reads first, so that a wrong file leaves no header behind. */
     struct batch batch;
-    enum status status = stream_next(offline->stream, &batch, err);
+    enum status status = offline_next(offline, &batch, err);
     if (status == STATUS_OK)
         status = write_header(predictor, offline->stream, err);
     while (status == STATUS_OK && batch.rows > 0) {
@@ -220,7 +220,7 @@ static enum status write_table(struct predictor *predictor, const struct offline
             write_row(predictor, &batch, &outputs, row);
         status = offline_flush(err);
         if (status == STATUS_OK)
-            status = stream_next(offline->stream, &batch, err);
+            status = offline_next(offline, &batch, err);
     }
     if (status != STATUS_OK)
         return status;

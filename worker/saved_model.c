@@ -15,9 +15,15 @@ char *saved_model_describe(const struct net *net)
         failed |= json_array_append_new(
             layers, json_pack("{sIss}", "units", (json_int_t)net->layers[i].units, "activation",
                               activation_names[net->layers[i].activation]));
+    const struct net_embeddings *embeddings = &net->embeddings;
     json_t *description =
-        json_pack("{sisIssso}", "version", SAVED_MODEL_VERSION, "inputs", (json_int_t)net->inputs,
-                  "loss", loss_names[net->loss], "layers", layers);
+        json_pack("{sisIssso}", "version", embeddings->columns ? SAVED_MODEL_VERSION : 1, "inputs",
+                  (json_int_t)net->inputs, "loss", loss_names[net->loss], "layers", layers);
+    if (embeddings->columns)
+        failed |= json_object_set_new(description, "embeddings",
+                                      json_pack("{sisiss}", "columns", (int)embeddings->columns,
+                                                "dim", (int)embeddings->dim, "interaction",
+                                                interaction_names[embeddings->interaction]));
     char *text = failed ? NULL : json_dumps(description, JSON_COMPACT);
     json_decref(description);
     return text;
@@ -55,15 +61,35 @@ static enum status parse_layer(json_t *json, size_t index, const struct safetens
     return STATUS_OK;
 }
 
+static enum status parse_embeddings(json_t *json, json_int_t inputs,
+                                    struct net_embeddings *embeddings, struct error *err)
+{
+    json_int_t columns, dim;
+    const char *name;
+    if (json_unpack(json, "{sIsIss}", "columns", &columns, "dim", &dim, "interaction", &name) !=
+            0 ||
+        columns < 1 || columns > PSD_TABLES_MAX || dim < 1 || dim > PSD_TABLE_WIDTH_MAX ||
+        columns * dim > inputs)
+        return error_set(err, STATUS_INVALID,
+                         "the embeddings lack valid columns, a dim or an interaction");
+    int interaction = find_name(interaction_names, name);
+    if (interaction < 0)
+        return error_set(err, STATUS_INVALID, "has the unknown interaction \"%.40s\"", name);
+    *embeddings =
+        (struct net_embeddings){(size_t)columns, (size_t)dim, (enum interaction)interaction};
+    return STATUS_OK;
+}
+
 static enum status parse_net(json_t *json, const struct safetensors *file, size_t rows_max,
                              struct net **out, struct error *err)
 {
     json_int_t version, inputs;
     if (json_unpack(json, "{sI}", "version", &version) != 0)
         return error_set(err, STATUS_INVALID, "expected a JSON object with a version");
-    if (version != SAVED_MODEL_VERSION)
+    if (version < 1 || version > SAVED_MODEL_VERSION)
         return error_set(err, STATUS_INVALID,
-                         "has version %" JSON_INTEGER_FORMAT "; this psd-worker reads version %d",
+                         "has version %" JSON_INTEGER_FORMAT
+                         "; this psd-worker reads up to version %d",
                          version, SAVED_MODEL_VERSION);
     const char *loss_name;
     json_t *list;
@@ -75,6 +101,10 @@ static enum status parse_net(json_t *json, const struct safetensors *file, size_
     int loss = find_name(loss_names, loss_name);
     if (loss < 0)
         return error_set(err, STATUS_INVALID, "has the unknown loss \"%.40s\"", loss_name);
+    struct net_embeddings embeddings = {0};
+    if (version > 1 &&
+        parse_embeddings(json_object_get(json, "embeddings"), inputs, &embeddings, err))
+        return err->status;
 
     size_t count = json_array_size(list);
     struct layer_config *layers = calloc(count, sizeof *layers);
@@ -83,7 +113,7 @@ static enum status parse_net(json_t *json, const struct safetensors *file, size_
     enum status status = STATUS_OK;
     for (size_t i = 0; status == STATUS_OK && i < count; i++)
         status = parse_layer(json_array_get(list, i), i, file, &layers[i], err);
-    struct net_shape shape = {(size_t)inputs, layers, count, (enum loss)loss};
+    struct net_shape shape = {(size_t)inputs, layers, count, (enum loss)loss, embeddings};
     if (status == STATUS_OK)
         status = net_new(&shape, rows_max, out, err);
     free(layers);
@@ -134,12 +164,14 @@ static enum status read_metadata(struct saved_model *model, const struct safeten
     if (read_schema(file, &model->schema, err))
         return err->status;
     const struct schema *schema = model->schema;
-    if (schema->input_width != model->net->inputs || schema->output_width != model->net->outputs ||
-        schema->loss != model->net->loss)
+    const struct net *net = model->net;
+    if (schema->input_width != net->plain_inputs || schema->key_count != net->embeddings.columns ||
+        schema->output_width != net->outputs || schema->loss != net->loss)
         return error_set(err, STATUS_INVALID,
                          SAVED_MODEL_NET_KEY " and " SAVED_MODEL_SCHEMA_KEY
                                              " disagree on the inputs, the outputs or the loss");
-    return STATUS_OK;
+    return embeddings_init(&model->embeddings, schema,
+                           &(struct embeddings_config){.dim = (int)net->embeddings.dim}, err);
 }
 
 enum status saved_model_read(struct saved_model *model, const char *path, size_t rows_max,
@@ -153,12 +185,16 @@ enum status saved_model_read(struct saved_model *model, const char *path, size_t
     status = read_metadata(model, file, rows_max, err);
     if (status == STATUS_OK) {
         model->parameters = calloc(model->net->parameter_count, sizeof(float));
-        status = model->parameters ? weights_read(model->net, file, model->parameters, err)
-                                   : error_no_memory(err);
+        status = model->parameters
+                     ? weights_read(model->net, &model->embeddings, file, model->parameters, err)
+                     : error_no_memory(err);
     }
     if (status != STATUS_OK)
         error_prefix(err, "%s", path);
-    safetensors_free(file);
+    if (model->embeddings.count > 0)
+        model->file = file;
+    else
+        safetensors_free(file);
     return status;
 }
 
@@ -167,4 +203,6 @@ void saved_model_fini(struct saved_model *model)
     net_free(model->net);
     free(model->parameters);
     schema_free(model->schema);
+    embeddings_fini(&model->embeddings);
+    safetensors_free(model->file);
 }

@@ -2,6 +2,7 @@
  *
  *     psd.net     {"version": 1, "inputs": 4, "loss": "cross_entropy",
  *                  "layers": [{"units": 16, "activation": "relu"}, ...]}
+ *                 and from version 2 "embeddings": {"columns": 2, "dim": 16, "interaction": "fm"}
  *     psd.schema  the data's schema
  *     psd.hint.schema  if need be; see schema_hint */
 #ifndef PSD_WORKER_SAVED_MODEL_H
@@ -9,9 +10,10 @@
 
 #include "common/job/declaration.h"
 #include "worker/data/schema.h"
+#include "worker/embeddings.h"
 #include "worker/nn/net.h"
 
-#define SAVED_MODEL_VERSION 1
+#define SAVED_MODEL_VERSION 2 /* A net without embeddings is written as version 1. */
 #define SAVED_MODEL_NET_KEY "psd.net"
 #define SAVED_MODEL_SCHEMA_KEY "psd.schema"
 #define SAVED_MODEL_HINT_KEY METADATA_HINT_PREFIX "schema"
@@ -20,6 +22,8 @@ struct saved_model {
     struct net *net;
     float *parameters;
     struct schema *schema;
+    struct embeddings embeddings;
+    struct safetensors *file; /* Holds their rows. NULL if there are no embeddings. */
 };
 
 /* The text for SAVED_MODEL_NET_KEY, which the caller frees. NULL when out of memory. */

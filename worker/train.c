@@ -20,6 +20,7 @@ struct worker {
     bool first_rules; /* See struct data_options. */
     struct data *data;
     struct trainer trainer;
+    struct safetensors *init; /* model.init, while libpsd may read embedding tables in it. */
 };
 
 _Static_assert((int)PSD_FAILED == STATUS_FAILED && (int)PSD_REFUSED == STATUS_REFUSED,
@@ -107,20 +108,26 @@ static enum status load_data(struct worker *worker, bool *over, struct error *er
     return status;
 }
 
-static enum status first_values(const struct config *config, const struct net *net, float *values,
-                                struct error *err)
+static enum status first_values(struct worker *worker, float *values, struct error *err)
 {
+    const struct config *config = worker->config;
+    const struct net *net = worker->trainer.net;
+    struct embeddings *embeddings = &worker->trainer.embeddings;
     if (!config->model.init) {
         net_seed(net, (uint64_t)config->train.seed, values);
         return STATUS_OK;
     }
     struct safetensors *file = NULL;
     enum status status = safetensors_open(config->model.init, &file, err);
-    if (status == STATUS_OK && (status = weights_read(net, file, values, err)) != STATUS_OK)
+    if (status == STATUS_OK &&
+        (status = weights_read(net, embeddings, file, values, err)) != STATUS_OK)
         error_prefix(err, "%s", config->model.init);
     if (status != STATUS_OK)
         error_prefix(err, "model.init");
-    safetensors_free(file);
+    if (embeddings->count > 0)
+        worker->init = file;
+    else
+        safetensors_free(file);
     return status;
 }
 
@@ -139,6 +146,8 @@ static enum status declare_with(struct worker *worker, psd_model model, struct e
                               hint && *hint ? SAVED_MODEL_HINT_KEY : NULL,
                               hint,
                               NULL};
+    model.tables = worker->trainer.embeddings.tables;
+    model.table_count = worker->trainer.embeddings.count;
     model.train = data_rows(worker->data, SET_TRAIN);
     model.validation = data_rows(worker->data, SET_VALIDATION);
     model.test = data_rows(worker->data, SET_TEST);
@@ -162,9 +171,8 @@ static enum status declare(struct worker *worker, struct error *err)
     struct weights_tensor *tensors = calloc(count, sizeof *tensors);
     psd_variable *variables = calloc(count, sizeof *variables);
     float *values = calloc(net->parameter_count, sizeof *values);
-    enum status status = tensors && variables && values
-                             ? first_values(worker->config, net, values, err)
-                             : error_no_memory(err);
+    enum status status =
+        tensors && variables && values ? first_values(worker, values, err) : error_no_memory(err);
     if (status == STATUS_OK) {
         for (size_t i = 0; i < count; i++) {
             tensors[i] = weights_tensor(net, i);
@@ -203,6 +211,7 @@ static enum status enter(struct worker *worker, struct error *err)
 static void leave(struct worker *worker)
 {
     psd_close(worker->handle);
+    safetensors_free(worker->init);
     trainer_fini(&worker->trainer);
     data_free(worker->data);
     *worker =

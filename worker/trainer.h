@@ -6,15 +6,19 @@
 #include "common/client/psd.h"
 #include "common/job/ranking.h"
 #include "worker/data/data.h"
+#include "worker/embeddings.h"
 #include "worker/nn/net.h"
 
 struct trainer {
     const struct data *data;
     struct net *net;
+    struct embeddings embeddings;
     float *features, *targets;
+    int64_t *keys;      /* [embeddings.count][rows] */
     float *weights;     /* NULL if all rows weigh alike. */
-    int64_t *held_rows; /* The training rows that those three hold. */
+    int64_t *held_rows; /* The training rows that those four hold. */
     size_t held_count;
+    int64_t foreseen_step;   /* For which their embeddings have been asked; else -1. */
     struct ranking *ranking; /* For two classes; else NULL. */
 };
 

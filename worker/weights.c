@@ -44,27 +44,32 @@ static bool is_ours(const struct net *net, const char *name)
     return strcmp(name, weight.name) == 0 || strcmp(name, bias.name) == 0;
 }
 
-/* The name of a tensor that is no part of the net, or NULL. */
-static const char *find_stranger(const struct net *net, const struct safetensors *file)
+/* The name of a tensor that is no part of the model, or NULL. */
+static const char *find_stranger(const struct net *net, const struct embeddings *embeddings,
+                                 const struct safetensors *file)
 {
     for (size_t i = 0; i < file->count; i++)
-        if (!is_ours(net, file->tensors[i].name))
+        if (!is_ours(net, file->tensors[i].name) &&
+            !embeddings_have_tensor(embeddings, file->tensors[i].name))
             return file->tensors[i].name;
     return NULL;
 }
 
-static enum status refuse_names(const struct net *net, const struct safetensors *file,
-                                const char *missing, struct error *err)
+static enum status refuse_names(const struct net *net, const struct embeddings *embeddings,
+                                const struct safetensors *file, const char *missing,
+                                struct error *err)
 {
-    const char *stranger = find_stranger(net, file);
+    const char *stranger = find_stranger(net, embeddings, file);
     char found[256] = "";
     if (missing)
         text_append(found, sizeof found, "no tensor \"%s\"%s", missing, stranger ? " but " : "");
     if (stranger)
         text_append(found, sizeof found, "an unknown tensor \"%.100s\"", stranger);
-    return error_set(err, STATUS_INVALID,
-                     "has %s; expected just layers.N.weight and layers.N.bias for N from 0 to %zu",
-                     found, net->layer_count - 1);
+    return error_set(
+        err, STATUS_INVALID,
+        "has %s; expected just layers.N.weight and layers.N.bias for N from 0 to %zu%s", found,
+        net->layer_count - 1,
+        embeddings->count ? ", and the tables of model.embeddings.columns" : "");
 }
 
 static enum status read_tensor(const struct weights_tensor *wanted, const struct tensor *tensor,
@@ -88,18 +93,22 @@ static enum status read_tensor(const struct weights_tensor *wanted, const struct
     return status;
 }
 
-enum status weights_read(const struct net *net, const struct safetensors *file, float *parameters,
-                         struct error *err)
+enum status weights_read(const struct net *net, struct embeddings *embeddings,
+                         const struct safetensors *file, float *parameters, struct error *err)
 {
+    /* First, as another dim or other columns also give the first layer another shape. */
+    if (embeddings_attach(embeddings, file, err))
+        return err->status;
     for (size_t index = 0; index < weights_tensor_count(net); index++) {
         struct weights_tensor wanted = weights_tensor(net, index);
         const struct tensor *tensor = safetensors_find(file, wanted.name);
         if (!tensor)
-            return refuse_names(net, file, wanted.name, err);
+            return refuse_names(net, embeddings, file, wanted.name, err);
         enum status status = read_tensor(&wanted, tensor, parameters + wanted.offset, err);
         if (status != STATUS_OK)
             return status;
     }
-    return file->count == weights_tensor_count(net) ? STATUS_OK
-                                                    : refuse_names(net, file, NULL, err);
+    return file->count == weights_tensor_count(net) + 2 * embeddings->count
+               ? STATUS_OK
+               : refuse_names(net, embeddings, file, NULL, err);
 }

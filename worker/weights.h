@@ -3,6 +3,7 @@
 #define PSD_WORKER_WEIGHTS_H
 
 #include "common/store/safetensors.h"
+#include "worker/embeddings.h"
 #include "worker/nn/net.h"
 
 struct weights_tensor {
@@ -17,8 +18,9 @@ size_t weights_tensor_count(const struct net *net);
 /* In the order in which they lie in the parameters. */
 struct weights_tensor weights_tensor(const struct net *net, size_t index);
 
-/* Fills `parameters` from a file that holds exactly the net's tensors, all finite. */
-enum status weights_read(const struct net *net, const struct safetensors *file, float *parameters,
-                         struct error *err);
+/* Fills `parameters` with finite values and attaches the embeddings, from a file that holds exactly
+ * their tensors. */
+enum status weights_read(const struct net *net, struct embeddings *embeddings,
+                         const struct safetensors *file, float *parameters, struct error *err);
 
 #endif

@@ -15,6 +15,7 @@
 #include "common/job/declaration.h"
 #include "worker/nn/activation.h"
 #include "worker/nn/denormals.h"
+#include "worker/nn/pairs.h"
 #include "worker/nn/random.h"
 #include "worker/nn/uniform.h"
 
@@ -61,8 +62,31 @@ static enum status lay_out(struct net *net, const struct net_shape *shape, struc
         width = units;
     }
     net->inputs = shape->inputs;
+    net->plain_inputs = shape->inputs - shape->embeddings.columns * shape->embeddings.dim;
     net->outputs = width;
     net->parameter_count = count;
+    return STATUS_OK;
+}
+
+static bool has_pairs(const struct net *net)
+{
+    return net->embeddings.interaction == INTERACTION_FM;
+}
+
+static enum status check_pairs(const struct net *net, struct error *err)
+{
+    if (has_pairs(net) && net->embeddings.columns < 2)
+        return error_set(err, STATUS_INVALID,
+                         "model.embeddings.interaction is fm, which multiplies pairs of columns, "
+                         "but only one is embedded; embed another, or remove the key");
+    if (has_pairs(net) && net->outputs > 1)
+        return error_set(err, STATUS_INVALID,
+                         "model.embeddings.interaction is fm, which adds to a single output, but "
+                         "the model has %zu; %sremove the key",
+                         net->outputs,
+                         net->loss == LOSS_CROSS_ENTROPY && net->outputs == 2
+                             ? "use binary_cross_entropy with one unit, or "
+                             : "");
     return STATUS_OK;
 }
 
@@ -81,6 +105,12 @@ static bool allocate_batches(struct net *net)
     net->deltas[1] = floats_new(widest, net->rows_max);
     net->scratch = floats_new(1, loss_scratch_floats(net->rows_max));
     net->moves = calloc(widest + 1, 2 * sizeof *net->moves);
+    if (net->embeddings.columns > 0) {
+        net->pair_sums = floats_new(net->embeddings.dim, net->rows_max);
+        net->embedded_gradient = floats_new(net->inputs - net->plain_inputs, net->rows_max);
+        if (!net->pair_sums || !net->embedded_gradient)
+            return false;
+    }
     return net->deltas[0] && net->deltas[1] && net->scratch && net->moves;
 }
 
@@ -94,8 +124,11 @@ enum status net_new(const struct net_shape *shape, size_t rows_max, struct net *
     }
     net->layer_count = shape->layer_count;
     net->loss = shape->loss;
+    net->embeddings = shape->embeddings;
     net->rows_max = rows_max;
     enum status status = lay_out(net, shape, err);
+    if (status == STATUS_OK)
+        status = check_pairs(net, err);
     if (status == STATUS_OK && (rows_max > INT_MAX || !allocate_batches(net)))
         status = error_set(err, STATUS_FAILED, "out of memory for %zu rows at a time", rows_max);
     if (status != STATUS_OK) {
@@ -118,6 +151,8 @@ void net_free(struct net *net)
     free(net->deltas[1]);
     free(net->scratch);
     free(net->moves);
+    free(net->pair_sums);
+    free(net->embedded_gradient);
     free(net->layers);
     free(net);
 }
@@ -129,6 +164,13 @@ void net_seed(const struct net *net, uint64_t seed, float *parameters)
         random_uniform(parameters + layer->weights, layer->units * (layer->inputs + 1),
                        1 / sqrtf((float)layer->inputs), seed, i);
     }
+}
+
+void net_place_plain(const struct net *net, const float *plain, size_t rows, float *features)
+{
+    size_t width = net->plain_inputs;
+    for (size_t row = rows; width > 0 && row-- > 0;)
+        memmove(features + row * net->inputs, plain + row * width, width * sizeof *plain);
 }
 
 static struct operand transpose(struct operand matrix)
@@ -160,6 +202,12 @@ static struct operand layer_weights(const struct net_layer *layer, const float *
     return (struct operand){parameters + layer->weights, layer->inputs, false};
 }
 
+static struct vectors embedded_inputs(const struct net *net, const float *features, size_t rows)
+{
+    return (struct vectors){features + net->plain_inputs, rows, net->inputs,
+                            net->embeddings.columns, net->embeddings.dim};
+}
+
 /* Starting the product from the biases saves both clearing it and adding them. */
 VECTORISED static void spread_biases(const float *restrict biases, size_t units, size_t rows,
                                      float *restrict outputs)
@@ -186,6 +234,8 @@ static struct outputs forward(struct net *net, const float *parameters, const fl
                              layer->outputs);
         else
             multiply(weights, input, layer->units, layer->inputs, rows, 1, layer->outputs);
+        if (has_pairs(net) && i == net->layer_count - 1)
+            pairs_add(embedded_inputs(net, features, rows), net->pair_sums, layer->outputs);
         activation_apply(layer->activation, layer->outputs, seed ? layer->slopes : NULL, count);
         if (seed && layer->dropout > 0)
             random_dropout(layer->outputs, layer->slopes, count, layer->dropout, *seed, i);
@@ -304,6 +354,15 @@ static void weight_gradient(const struct net_layer *layer, struct operand input,
     }
 }
 
+/* Takes the first layer's deltas back to the embedded inputs, row by row as they came. */
+static void embedded_gradient(struct net *net, const float *parameters, size_t rows)
+{
+    struct operand weights = layer_weights(net->layers, parameters);
+    weights.values += net->plain_inputs;
+    multiply((struct operand){net->deltas[0], rows, true}, weights, rows, net->layers->units,
+             net->inputs - net->plain_inputs, has_pairs(net) ? 1 : 0, net->embedded_gradient);
+}
+
 double net_gradient(struct net *net, const float *parameters, const struct net_batch *batch,
                     uint64_t seed, float *gradient, const struct net_listener *listener)
 {
@@ -319,6 +378,9 @@ double net_gradient(struct net *net, const float *parameters, const struct net_b
         const struct net_layer *layer = &net->layers[i];
         float *delta = net->deltas[i % 2];
         apply_slopes(delta, layer->slopes, layer->units, rows, gradient + layer->biases);
+        if (has_pairs(net) && i == last)
+            pairs_gradient(embedded_inputs(net, batch->features, rows), net->pair_sums, delta,
+                           net->embedded_gradient);
         weight_gradient(layer, layer_input(net, i, batch->features, rows), delta, rows, gradient,
                         net->moves, listener);
         if (i > 0)
@@ -326,6 +388,8 @@ double net_gradient(struct net *net, const float *parameters, const struct net_b
                      (struct operand){delta, rows, false}, layer->inputs, layer->units, rows, 0,
                      net->deltas[(i - 1) % 2]);
     }
+    if (net->embeddings.columns > 0)
+        embedded_gradient(net, parameters, rows);
     denormals_restore(mode);
     return loss;
 }

@@ -19,22 +19,33 @@ struct net_layer {
     float *outputs, *slopes;
 };
 
+/* The last `columns` times `dim` of a row's inputs are rows of embedding tables. */
+struct net_embeddings {
+    size_t columns, dim;
+    enum interaction interaction;
+};
+
 struct net {
     struct net_layer *layers;
     size_t layer_count;
     size_t inputs, outputs; /* The widths of a row going in and coming out. */
+    struct net_embeddings embeddings;
+    size_t plain_inputs; /* Those that come before the embedded ones. */
     size_t parameter_count;
     enum loss loss;
     size_t rows_max;
     float *deltas[2], *scratch;
     size_t *moves;
+    float *pair_sums;
+    float *embedded_gradient; /* [rows][columns][dim], as net_gradient leaves it. */
 };
 
 struct net_shape {
-    size_t inputs;
+    size_t inputs;                     /* With the embedded ones. */
     const struct layer_config *layers; /* At least one, and none with 0 units. */
     size_t layer_count;
     enum loss loss;
+    struct net_embeddings embeddings;
 };
 
 struct net_batch {
@@ -57,6 +68,9 @@ void net_free(struct net *net);
 
 /* Draws first values, distributed as those of PyTorch's nn.Linear. */
 void net_seed(const struct net *net, uint64_t seed, float *parameters);
+
+/* Copies plain[rows][plain_inputs] to the start of each row of `features`, which may be `plain`. */
+void net_place_plain(const struct net *net, const float *plain, size_t rows, float *features);
 
 /* Runs the net without dropout. The outputs last until the net is next run. */
 struct outputs net_forward(struct net *net, const float *parameters, const float *features,

@@ -93,13 +93,26 @@ static double dropout_factor(const struct net_layer *layer, size_t index, size_t
     return factors[position];
 }
 
-/* The loss by plain loops in double precision, with `nudge` added to parameter `nudged`. */
+static double plain_pairs(const struct net *net, const double *inputs)
+{
+    size_t dim = net->embeddings.dim;
+    double total = 0;
+    for (size_t a = net->plain_inputs; a < net->inputs; a++)
+        for (size_t b = a + dim; net->embeddings.interaction == INTERACTION_FM && b < net->inputs;
+             b += dim)
+            total += inputs[a] * inputs[b];
+    return total;
+}
+
+/* The loss by plain loops in double precision, with `nudge` added to parameter `nudged`. The
+ * features are numbered after the parameters. */
 static double plain_loss(const struct problem *p, uint64_t seed, size_t nudged, double nudge)
 {
     double total = 0, in[PLAIN_WIDTH_MAX] = {0}, out[PLAIN_WIDTH_MAX] = {0};
     for (size_t row = 0; row < p->batch.rows; row++) {
-        for (size_t i = 0; i < p->net->inputs; i++)
-            in[i] = p->features[row * p->net->inputs + i];
+        for (size_t i = 0, at = row * p->net->inputs; i < p->net->inputs; i++, at++)
+            in[i] = p->features[at] + (p->net->parameter_count + at == nudged ? nudge : 0);
+        double pairs = plain_pairs(p->net, in);
         for (size_t index = 0; index < p->net->layer_count; index++) {
             const struct net_layer *layer = &p->net->layers[index];
             for (size_t unit = 0; unit < layer->units; unit++) {
@@ -109,6 +122,7 @@ static double plain_loss(const struct problem *p, uint64_t seed, size_t nudged, 
                     at = layer->weights + unit * layer->inputs + i;
                     sum += (p->parameters[at] + (at == nudged ? nudge : 0)) * in[i];
                 }
+                sum += index == p->net->layer_count - 1 ? pairs : 0;
                 out[unit] = plain_activation(layer->activation, sum) *
                             dropout_factor(layer, index, unit * p->batch.rows + row, seed);
             }
@@ -119,18 +133,29 @@ static double plain_loss(const struct problem *p, uint64_t seed, size_t nudged, 
     return total / (double)p->batch.rows;
 }
 
+static double plain_slope(const struct problem *p, uint64_t seed, size_t nudged)
+{
+    const double nudge = 1e-7;
+    return (plain_loss(p, seed, nudged, nudge) - plain_loss(p, seed, nudged, -nudge)) / 2 / nudge;
+}
+
 /* Frees the problem. */
 static void expect_gradient(struct problem p, size_t stride)
 {
-    const double nudge = 1e-7;
     const uint64_t seed = 5;
     double loss = problem_run(&p, seed);
     cr_assert_float_eq(loss, plain_loss(&p, seed, 0, 0), 1e-6);
     for (size_t i = 0; i < p.net->parameter_count; i += stride) {
-        double slope =
-            (plain_loss(&p, seed, i, nudge) - plain_loss(&p, seed, i, -nudge)) / 2 / nudge;
+        double slope = plain_slope(&p, seed, i);
         cr_assert_float_eq(p.gradient[i], slope, 1e-6, "activation %d, loss %d, [%zu]: %g, not %g",
                            p.net->layers[0].activation, p.net->loss, i, p.gradient[i], slope);
+    }
+    for (size_t i = 0, at = 0; i < p.batch.rows * p.net->inputs; i++) {
+        if (i % p.net->inputs < p.net->plain_inputs)
+            continue;
+        double found = p.net->embedded_gradient[at++];
+        double slope = plain_slope(&p, seed, p.net->parameter_count + i);
+        cr_assert_float_eq(found, slope, 1e-6, "input %zu: %g, not %g", i, found, slope);
     }
     problem_free(&p);
 }
@@ -145,7 +170,7 @@ static void expect_finite_differences_for_all(size_t rows, double dropout)
     for (enum activation kind = ACTIVATION_LINEAR; kind <= ACTIVATION_GELU; kind++) {
         for (enum loss loss = LOSS_MSE; loss <= LOSS_HUBER; loss++) {
             struct layer_config layers[] = {{6, kind, dropout}, {5, kind, dropout}, {3, kind, 0}};
-            expect_finite_differences(&(struct net_shape){4, layers, 3, loss}, rows, 1);
+            expect_finite_differences(&(struct net_shape){4, layers, 3, loss, {0}}, rows, 1);
         }
     }
 }
@@ -170,7 +195,7 @@ Test(net, weighted_gradient_matches_finite_differences_for_every_loss)
     const size_t rows = 37;
     struct layer_config layers[] = {{6, ACTIVATION_TANH, 0}, {3, ACTIVATION_LINEAR, 0}};
     for (enum loss loss = LOSS_MSE; loss <= LOSS_HUBER; loss++) {
-        struct problem p = problem_new(&(struct net_shape){4, layers, 2, loss}, rows);
+        struct problem p = problem_new(&(struct net_shape){4, layers, 2, loss, {0}}, rows);
         p.batch.weights = p.weights = calloc(rows, sizeof(float));
         for (size_t row = 0; row < rows; row++)
             p.weights[row] = (float)(row % 4) * 0.75f;
@@ -178,10 +203,32 @@ Test(net, weighted_gradient_matches_finite_differences_for_every_loss)
     }
 }
 
+Test(net, gradient_of_embedded_inputs_matches_finite_differences)
+{
+    /* Of few rows, so that some units are active for none. */
+    struct layer_config layers[] = {
+        {12, ACTIVATION_RELU, 0.2}, {5, ACTIVATION_TANH, 0}, {1, ACTIVATION_SIGMOID, 0}};
+    const struct net_embeddings kinds[] = {{1, 4, INTERACTION_NONE},
+                                           {3, 5, INTERACTION_NONE},
+                                           {2, 1, INTERACTION_FM},
+                                           {3, 19, INTERACTION_FM}};
+    for (const struct net_embeddings *kind = kinds; kind < kinds + COUNT_OF(kinds); kind++) {
+        for (size_t depth = 1; depth <= 3; depth++) {
+            for (size_t plain = 0; plain <= 3; plain += 3) {
+                struct net_shape shape = {plain + kind->columns * kind->dim, layers + 3 - depth,
+                                          depth, LOSS_MSE, *kind};
+                struct problem p = problem_new(&shape, 3);
+                random_uniform(p.features, 3 * shape.inputs, 0.5f, 2, 0);
+                expect_gradient(p, 1);
+            }
+        }
+    }
+}
+
 Test(net, loss_of_many_classes_is_the_same_without_the_gradient)
 {
     struct layer_config layer = {1000, ACTIVATION_LINEAR, 0};
-    struct problem p = problem_new(&(struct net_shape){3, &layer, 1, LOSS_CROSS_ENTROPY}, 300);
+    struct problem p = problem_new(&(struct net_shape){3, &layer, 1, LOSS_CROSS_ENTROPY, {0}}, 300);
     struct outputs outputs = net_forward(p.net, p.parameters, p.features, 300);
     uint32_t classes[300];
     outputs_classes(LOSS_CROSS_ENTROPY, &outputs, classes);
@@ -196,7 +243,7 @@ Test(net, loss_of_many_classes_is_the_same_without_the_gradient)
 
 static const struct layer_config wide_layers[] = {{600, ACTIVATION_GELU, 0},
                                                   {7, ACTIVATION_LINEAR, 0}};
-static const struct net_shape wide = {1000, wide_layers, 2, LOSS_CROSS_ENTROPY};
+static const struct net_shape wide = {1000, wide_layers, 2, LOSS_CROSS_ENTROPY, {0}};
 
 Test(net, uniform_outputs_differ_from_the_fastest_only_in_rounding)
 {
@@ -220,7 +267,7 @@ Test(net, gradient_with_inactive_units_matches_finite_differences)
 {
     struct layer_config layers[] = {
         {40, ACTIVATION_RELU, 0}, {30, ACTIVATION_RELU, 0}, {3, ACTIVATION_LINEAR, 0}};
-    expect_finite_differences(&(struct net_shape){6, layers, 3, LOSS_CROSS_ENTROPY}, 2, 1);
+    expect_finite_differences(&(struct net_shape){6, layers, 3, LOSS_CROSS_ENTROPY, {0}}, 2, 1);
 }
 
 struct watcher {
@@ -266,7 +313,7 @@ Test(net, bits_depend_on_neither_addresses_nor_capacity_nor_earlier_work)
 {
     struct layer_config layers[] = {
         {70, ACTIVATION_RELU, 0.2}, {33, ACTIVATION_TANH, 0}, {5, ACTIVATION_LINEAR, 0}};
-    struct net_shape shape = {45, layers, 3, LOSS_CROSS_ENTROPY};
+    struct net_shape shape = {45, layers, 3, LOSS_CROSS_ENTROPY, {0}};
     struct problem fresh = problem_new(&shape, 43), used = problem_new(&shape, 100);
     double loss = problem_run(&fresh, 9);
     size_t count = fresh.net->parameter_count;
@@ -292,7 +339,7 @@ Test(net, bits_depend_on_neither_addresses_nor_capacity_nor_earlier_work)
 Test(net, dropout_follows_the_seed_and_is_off_in_evaluation)
 {
     struct layer_config layers[] = {{20, ACTIVATION_TANH, 0.5}, {2, ACTIVATION_LINEAR, 0}};
-    struct problem p = problem_new(&(struct net_shape){4, layers, 2, LOSS_MSE}, 10);
+    struct problem p = problem_new(&(struct net_shape){4, layers, 2, LOSS_MSE, {0}}, 10);
     cr_expect_neq(problem_run(&p, 1), problem_run(&p, 2));
 
     struct outputs outputs = net_forward(p.net, p.parameters, p.features, 10);
@@ -308,7 +355,7 @@ Test(net, value_that_is_not_finite_reaches_the_loss_and_the_gradient)
     for (enum activation kind = ACTIVATION_LINEAR; kind <= ACTIVATION_GELU; kind++) {
         for (enum loss loss = LOSS_MSE; loss <= LOSS_HUBER; loss++) {
             struct layer_config layers[] = {{3, kind, 0.9}, {2, kind, 0}};
-            struct problem p = problem_new(&(struct net_shape){2, layers, 2, loss}, 1);
+            struct problem p = problem_new(&(struct net_shape){2, layers, 2, loss, {0}}, 1);
             for (size_t i = 0; i < COUNT_OF(bad); i++) {
                 p.parameters[p.net->layers[0].biases] = bad[i];
                 cr_expect(isnan(problem_run(&p, 1)));
@@ -323,7 +370,7 @@ Test(net, value_that_is_not_finite_reaches_the_loss_and_the_gradient)
 Test(net, denormals_are_flushed_inside_and_not_outside)
 {
     struct layer_config layer = {1, ACTIVATION_LINEAR, 0};
-    struct problem p = problem_new(&(struct net_shape){1, &layer, 1, LOSS_MSE}, 1);
+    struct problem p = problem_new(&(struct net_shape){1, &layer, 1, LOSS_MSE, {0}}, 1);
     volatile float tiny = 1e-20f;
     p.features[0] = p.parameters[0] = tiny;
     p.parameters[1] = 0;
@@ -360,7 +407,7 @@ Test(net, model_past_the_parameter_limit_is_refused)
     struct layer_config layer = {100000, ACTIVATION_LINEAR, 0};
     struct net *net = NULL;
     struct error err;
-    cr_expect_eq(net_new(&(struct net_shape){100000, &layer, 1, LOSS_MSE}, 1, &net, &err),
+    cr_expect_eq(net_new(&(struct net_shape){100000, &layer, 1, LOSS_MSE, {0}}, 1, &net, &err),
                  STATUS_INVALID);
     cr_expect_not_null(strstr(err.text, "limit of 4294967296 parameters"));
 }

@@ -121,7 +121,8 @@ static void expect_refusal(const char *from, const char *to, const char *message
 Test(offline, model_with_foreign_later_or_inconsistent_metadata_is_refused)
 {
     expect_refusal("psd.net", "abc", "has no \"psd.net\" in its metadata");
-    expect_refusal("1,\\\"inputs", "2", "has version 2; this psd-worker reads version 1");
+    expect_refusal("1,\\\"inputs", "3", "has version 3; this psd-worker reads up to version 2");
+    expect_refusal("1,\\\"inputs", "2", "the embeddings lack valid columns");
     expect_refusal("tanh", "sinh", "layer 0 has the unknown activation \"sinh\"");
     expect_refusal("3,\\\"loss", "4", "disagree on the inputs");
     expect_refusal("4,\\\"activation", "0", "layer 0 lacks valid units");

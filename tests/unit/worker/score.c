@@ -15,7 +15,7 @@ static struct score score_identity(enum loss loss, const float *targets)
         .loss = loss, .target_deviation = 10, .class_count = loss == LOSS_CROSS_ENTROPY ? 2 : 0};
     struct net *net;
     struct error err;
-    cr_assert_eq(net_new(&(struct net_shape){2, &layer, 1, loss}, 2, &net, &err), STATUS_OK);
+    cr_assert_eq(net_new(&(struct net_shape){2, &layer, 1, loss, {0}}, 2, &net, &err), STATUS_OK);
 
     struct score score = {0};
     size_t width = loss == LOSS_CROSS_ENTROPY ? 1 : 2;
@@ -70,9 +70,9 @@ Test(score, equal_rows_tie_wherever_they_lie_in_a_block_of_any_size)
     struct schema schema = {.loss = LOSS_CROSS_ENTROPY, .input_width = INPUTS, .class_count = 2};
     struct net *net;
     struct error err;
-    cr_assert_eq(
-        net_new(&(struct net_shape){INPUTS, layers, 2, schema.loss}, SCORE_BLOCK_ROWS, &net, &err),
-        STATUS_OK);
+    cr_assert_eq(net_new(&(struct net_shape){INPUTS, layers, 2, schema.loss, {0}}, SCORE_BLOCK_ROWS,
+                         &net, &err),
+                 STATUS_OK);
     for (uint64_t seed = 0; seed < 5; seed++) {
         net_seed(net, seed, parameters);
         struct score score = {.ranking = ranking_new(INT32_MAX)};

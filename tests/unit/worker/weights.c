@@ -17,7 +17,8 @@ static struct error err;
 static void make_net(void)
 {
     struct layer_config layer = {.units = 2};
-    cr_assert_eq(net_new(&(struct net_shape){3, &layer, 1, LOSS_MSE}, 1, &net, &err), STATUS_OK);
+    cr_assert_eq(net_new(&(struct net_shape){3, &layer, 1, LOSS_MSE, {0}}, 1, &net, &err),
+                 STATUS_OK);
 }
 
 static void free_net(void)
@@ -40,7 +41,7 @@ static enum status read_first(size_t count)
 
     struct safetensors *file;
     cr_assert_eq(safetensors_parse(bytes, size, &file, &err), STATUS_OK);
-    enum status status = weights_read(net, file, parameters, &err);
+    enum status status = weights_read(net, &(struct embeddings){0}, file, parameters, &err);
     safetensors_free(file);
     return status;
 }
