@@ -5,7 +5,7 @@ import pytest
 
 from harness import BUILD, ROOT, read_safetensors, serving
 
-CASES = sorted(path for path in (ROOT / "tests/golden").iterdir() if path.is_dir())
+CASES = sorted(path.parent for path in (ROOT / "tests/golden").glob("*/*.yaml"))
 TOLERANCE = 1e-5
 CACHE_LINE_BYTES = 64  # The least that a shard is given.
 

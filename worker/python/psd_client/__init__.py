@@ -7,7 +7,9 @@ from ._arrays import Gradients, Variables
 from ._client import Client, Preview, Progress, Slot, Work
 from ._errors import (ClosedError, DeadlineError, Error, EvaluatorExit, FailedError, InvalidError,
                       RefusedError, exit_on_error)
+from ._model_file import ModelFile, read_model
+from ._tables import Rows, Table
 
 __all__ = ["Client", "ClosedError", "DeadlineError", "Error", "EvaluatorExit", "FailedError",
-           "Gradients", "InvalidError", "Preview", "Progress", "RefusedError", "Slot", "Variables",
-           "Work", "exit_on_error"]
+           "Gradients", "InvalidError", "ModelFile", "Preview", "Progress", "RefusedError",
+           "Rows", "Slot", "Table", "Variables", "Work", "exit_on_error", "read_model"]

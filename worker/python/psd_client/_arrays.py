@@ -36,6 +36,8 @@ _unused: collections.deque["weakref.ref[Memory]"] = collections.deque()
 
 def borrow(address: int, count: int, writable: bool) -> Floats:
     """An array over the held slot's memory, which stays mapped while any view of it lives."""
+    if count == 0:  # The model is all tables.
+        return np.empty(0, np.float32)
     memory = Memory(address, count, writable)
     pin = library().psd_pin_array(address)
     if not pin:

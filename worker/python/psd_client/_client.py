@@ -12,11 +12,12 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from . import _convert, _library
-from ._arrays import Floats, Gradients, Place, Variables, borrow, release_unused
+from ._arrays import Floats, Gradients, Place, Variables, borrow, check_array, release_unused
 from ._convert import Ranking, RowCount, SharedValue, Text
 from ._errors import Error, InvalidError
 from ._handle import Handle, Warnings
 from ._library import library
+from ._tables import Table, declare_tables, to_keys
 
 WORK_END = 3
 
@@ -64,6 +65,10 @@ def rows_of(slot: _library.Slot) -> NDArray[np.int64]:
     rows = np.empty(slot.row_count, np.int64)
     ctypes.memmove(rows.ctypes.data, slot.rows, rows.nbytes)
     return rows
+
+
+def preview_of(slot: "ctypes._Pointer[_library.Slot]") -> Optional[Preview]:
+    return Preview(rows_of(slot.contents), slot.contents.seed) if slot else None
 
 
 def is_root_of(metric: float, loss: float) -> bool:
@@ -114,6 +119,7 @@ class Client:
         self.workers: int = self._handle.use(library().psd_workers)
         self._places: dict[str, Place] = {}
         self._slot_places: dict[str, Place] = {}
+        self._tables: dict[str, tuple[int, Table]] = {}  # With their indexes.
         self._metric: Optional[str] = None
         self._means: list[str] = []
         self._warnings = Warnings()
@@ -169,19 +175,25 @@ class Client:
                 metric: Optional[str] = None, untrained: Collection[str] = (),
                 metadata: Optional[Mapping[str, str]] = None, data_digest: Optional[str] = None,
                 build: Optional[str] = None, means: Iterable[str] = (),
-                frozen: Collection[str] = (), aliases: Optional[Mapping[str, str]] = None) -> None:
+                frozen: Collection[str] = (), aliases: Optional[Mapping[str, str]] = None,
+                tables: Optional[Mapping[str, Table]] = None) -> None:
         """Declares the first values and the data's size, and waits until psd has accepted them.
 
         A list of row counts says that each worker has a part to itself. The `untrained` variables
         bypass the optimizer: a step just subtracts their mean gradient. The `frozen` ones are in
         no slot: psd only carries them to the output. `aliases` maps a second name in the output to
-        its variable. `means` names what evaluations report beside the loss and the metric.
+        its variable. `means` names what evaluations report beside the loss and the metric. With
+        embedding `tables` there need be no variables.
         """
         untrained = frozenset(_convert.names("untrained", untrained))
         frozen = frozenset(_convert.names("frozen", frozen))
         mean_names = _convert.names("means", means)
         places = _convert.lay_out(variables, untrained, frozen)
-        values = np.concatenate([variables[name].ravel() for name in places])
+        tables = {} if tables is None else tables
+        if not places and not tables:
+            raise InvalidError("a model needs at least one variable or embedding table")
+        values = np.concatenate([np.empty(0, np.float32),
+                                 *(variables[name].ravel() for name in places)])
         model = _library.Model(
             size=ctypes.sizeof(_library.Model),
             variables=_convert.variables(places),
@@ -197,11 +209,15 @@ class Client:
             untrained_count=len(untrained),
             mean_names=_convert.texts("means", mean_names),
             frozen_count=len(frozen),
-            aliases=_convert.pairs("aliases", aliases) if aliases else None)
+            aliases=_convert.pairs("aliases", aliases) if aliases else None,
+            tables=declare_tables(tables),
+            table_count=len(tables))
+        self._handle.lend(list(tables.values()))
         self._handle.use(
             lambda pointer: self._check_job(pointer, library().psd_declare(pointer, model)))
         self._places, self._metric, self._means = places, metric, mean_names
         self._slot_places = {name: place for name, place in places.items() if name not in frozen}
+        self._tables = {name: (index, tables[name]) for index, name in enumerate(tables)}
 
     def slots(self) -> Iterator[Slot]:
         """Yields slots until the job ends well, or raises its failure. Answer each with push().
@@ -228,6 +244,8 @@ class Client:
         # libpsd may still hold a slot that an exception kept from being pushed.
         if not self._taken or self._taken.contents.work == WORK_END:
             self._check_job(pointer, library().psd_next(pointer, self._taken))
+        else:
+            self._handle.check(library().psd_clear_rows(pointer))
         taken = self._taken.contents
         if taken.work == WORK_END:
             self._fetch_result(pointer)
@@ -248,17 +266,42 @@ class Client:
         """Any training slot, for loading ahead. None if this worker cannot be given it, and in
         async mode."""
         step, index = _convert.count("step", step), _convert.count("index", index, bits=31)
+        return self._handle.use(
+            lambda pointer: preview_of(library().psd_preview(pointer, step, index)))
 
-        def preview(pointer: ctypes.c_void_p) -> Optional[Preview]:
-            slot = library().psd_preview(pointer, step, index)
-            return Preview(rows_of(slot.contents), slot.contents.seed) if slot else None
-
-        return self._handle.use(preview)
+    def forecast(self) -> Optional[Preview]:
+        """After push(): the training slot that is likely to come next, for prefetch()."""
+        return self._handle.use(lambda pointer: preview_of(library().psd_forecast(pointer)))
 
     def fewest_rows(self) -> int:
         """The size of the job's smallest training slot."""
         rows: int = self._handle.use(library().psd_fewest_rows)
         return rows
+
+    def lookup(self, table: str, keys: ArrayLike) -> Floats:
+        """A new array with each key's row at the slot's step. The keys may have any shape."""
+        (index, declared), keys = self._table(table), to_keys(keys)
+        rows = np.empty((*keys.shape, declared.width), np.float32)
+        self._handle.call(library().psd_lookup, index, keys.ctypes.data, keys.size,
+                          rows.ctypes.data)
+        return rows
+
+    def prefetch(self, table: str, keys: ArrayLike) -> None:
+        """Asks for the rows of the table's next lookup() without waiting."""
+        (index, _), keys = self._table(table), to_keys(keys)
+        self._handle.call(library().psd_prefetch, index, keys.ctypes.data, keys.size)
+
+    def push_rows(self, table: str, keys: ArrayLike, gradients: Floats) -> None:
+        """Before push(): adds a row of `gradients` to each key's. Only such keys count as used."""
+        (index, declared), keys = self._table(table), to_keys(keys)
+        check_array(f'the gradient of "{table}"', gradients, (*keys.shape, declared.width))
+        self._handle.call(library().psd_push_rows, index, keys.ctypes.data, keys.size,
+                          gradients.ctypes.data)
+
+    def _table(self, name: str) -> tuple[int, Table]:
+        if name not in self._tables:
+            raise InvalidError(f'no embedding table "{name}" has been declared')
+        return self._tables[name]
 
     def push(self, loss: SupportsFloat, metric: Optional[SupportsFloat] = None, *,
              means: Optional[Mapping[str, SupportsFloat]] = None,
@@ -302,12 +345,13 @@ class Client:
 
     def values(self, *, frozen: bool = True) -> Variables:
         """Fetches a copy of the declared model, as train.output would hold it now, with or without
-        its frozen variables."""
+        its frozen variables. Embedding tables are left out; see read_model()."""
         places = self._places if frozen else self._slot_places
-        if not places:
+        if not places and not self._tables:
             raise InvalidError("values() comes after declare()")
-        flat = np.empty(max(place.span.stop for place in places.values()), np.float32)
-        self._handle.call(library().psd_values, flat.ctypes.data, flat.size)
+        flat = np.empty(max((place.span.stop for place in places.values()), default=0), np.float32)
+        if flat.size:
+            self._handle.call(library().psd_values, flat.ctypes.data, flat.size)
         return Variables(places, flat)
 
     @property

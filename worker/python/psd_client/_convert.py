@@ -70,8 +70,8 @@ def names(what: str, values: Iterable[str]) -> list[str]:
 
 def lay_out(variables: Mapping[str, Floats], untrained: Collection[str],
             frozen: Collection[str]) -> dict[str, Place]:
-    if not isinstance(variables, Mapping) or not variables:
-        raise InvalidError("a model is a mapping from names to arrays, with at least one")
+    if not isinstance(variables, Mapping):
+        raise InvalidError("a model is a mapping from names to arrays")
     for kind, listed in ("untrained", untrained), ("frozen", frozen):
         for name in listed:
             if name not in variables:

@@ -84,6 +84,7 @@ class Handle:
         self._pid = os.getpid()
         self._lock = threading.RLock()
         self._in_call = False
+        self._lent: list[object] = []
         self._callbacks = Callbacks()
         options.log, options.interrupted = self._callbacks.log, self._callbacks.interrupted
         self._close = library().psd_close
@@ -96,6 +97,10 @@ class Handle:
     def __del__(self) -> None:
         if self._pointer:
             self.close()
+
+    def lend(self, owner: object) -> None:
+        """Keeps alive, until the handle is closed, memory that libpsd does not copy."""
+        self._lent.append(owner)
 
     def use(self, function: Callable[[ctypes.c_void_p], T]) -> T:
         """Runs `function` on the pointer, which nothing else uses or frees meanwhile."""
@@ -138,3 +143,4 @@ class Handle:
             if not self._in_call:  # Else this is a handler inside that call, which closes later.
                 pointer, self._pointer = self._pointer, ctypes.c_void_p()
                 self._close(pointer)
+                self._lent.clear()

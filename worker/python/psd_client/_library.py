@@ -3,8 +3,8 @@
 import ctypes
 import functools
 import os
-from ctypes import (CFUNCTYPE, POINTER, Structure, c_char_p, c_double, c_int, c_int64, c_size_t,
-                    c_uint64, c_void_p)
+from ctypes import (CFUNCTYPE, POINTER, Structure, c_char_p, c_double, c_float, c_int, c_int64,
+                    c_size_t, c_uint64, c_void_p)
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,8 @@ from ._errors import FailedError
 
 SONAME = "libpsd.so.0"
 SHARED_MAX = 256
+TABLE_WIDTH_MAX = 4096
+TABLE_STEPS_MAX = (1 << 31) - 1
 METRICS = (None, "accuracy", "rmse")
 
 LogCallback = CFUNCTYPE(None, c_void_p, c_int, c_char_p)
@@ -36,13 +38,20 @@ class Rows(Structure):
     _fields_ = [("count", c_int64), ("parts", POINTER(c_int64))]
 
 
+class Table(Structure):
+    _fields_ = [("size", c_size_t), ("name", c_char_p), ("width", c_int), ("scale", c_float),
+                ("min_count", c_int64), ("expire_steps", c_int64), ("keys", c_void_p),
+                ("values", c_void_p), ("count", c_size_t)]
+
+
 class Model(Structure):
     _fields_ = [("size", c_size_t), ("variables", POINTER(Variable)), ("variable_count", c_size_t),
                 ("values", c_void_p), ("train", Rows), ("validation", Rows), ("test", Rows),
                 ("metric", c_int), ("data_digest", c_char_p), ("metadata", POINTER(c_char_p)),
                 ("build", c_char_p), ("untrained_count", c_size_t),
                 ("mean_names", POINTER(c_char_p)), ("frozen_count", c_size_t),
-                ("aliases", POINTER(c_char_p))]
+                ("aliases", POINTER(c_char_p)), ("tables", POINTER(Table)),
+                ("table_count", c_size_t)]
 
 
 class Slot(Structure):
@@ -74,8 +83,13 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "psd_next": (c_int, c_void_p, POINTER(POINTER(Slot))),
     "psd_pin_array": (c_void_p, c_void_p),
     "psd_unpin": (None, c_void_p),
+    "psd_lookup": (c_int, c_void_p, c_size_t, c_void_p, c_size_t, c_void_p),
+    "psd_prefetch": (c_int, c_void_p, c_size_t, c_void_p, c_size_t),
+    "psd_push_rows": (c_int, c_void_p, c_size_t, c_void_p, c_size_t, c_void_p),
+    "psd_clear_rows": (c_int, c_void_p),
     "psd_report": (c_int, c_void_p, POINTER(c_double), c_size_t),
     "psd_rank": (c_int, c_void_p, c_void_p, c_void_p, c_size_t),
+    "psd_forecast": (POINTER(Slot), c_void_p),
     "psd_preview": (POINTER(Slot), c_void_p, c_int64, c_int),
     "psd_fewest_rows": (c_int64, c_void_p),
     "psd_push": (c_int, c_void_p, c_double, c_double),
