@@ -1,5 +1,5 @@
 # mypy: disable-error-code="import"
-"""A PyTorch module's state_dict as psd's variables. Each entry is one of three kinds."""
+"""A PyTorch module's state_dict as psd's variables. Each entry is one of four kinds."""
 
 import zlib
 from fnmatch import fnmatchcase
@@ -11,6 +11,7 @@ import torch
 from ._arrays import Floats, Gradients, Variables
 from ._convert import names
 from ._errors import InvalidError
+from ._torch_embedding import TableModule
 from ._torch_refusals import check_embeddings, check_overlaps, check_storable
 
 NORM_STATISTICS = ("running_mean", "running_var", "num_batches_tracked")
@@ -129,6 +130,12 @@ class Constant(Entry):
                 f'pass statistics=["{self.name}"] to have psd average it')
 
 
+class Anchor(Entry):
+    """What stands for an embedding table among the parameters. It is not one of psd's variables."""
+
+    module: TableModule
+
+
 def choose_statistics(state: dict[str, Any], patterns: Collection[str]) -> set[int]:
     """The identities of the tensors that the names or shell patterns match."""
     chosen = set()
@@ -155,7 +162,9 @@ def find_entries(model: torch.nn.Module, statistics: Collection[str]) -> list[En
         if id(tensor) in entries:
             entries[id(tensor)].other_names.append(name)
             continue
-        kind = (Trained if getattr(tensor, "requires_grad", False)
+        kind = (Anchor if name in owners and isinstance(owners[name][0], TableModule)
+                and owners[name][1] == "anchor"
+                else Trained if getattr(tensor, "requires_grad", False)
                 else Statistic if id(tensor) in chosen or name.split(".")[-1] in NORM_STATISTICS
                 else Constant)
         check_storable(name, tensor, is_constant=kind is Constant)
@@ -175,7 +184,8 @@ class ModelState:
         self.trained = [entry for entry in entries if isinstance(entry, Trained)]
         self.statistics = [entry for entry in entries if isinstance(entry, Statistic)]
         self.constants = [entry for entry in entries if isinstance(entry, Constant)]
-        if not self.trained:
+        self.anchors = [entry for entry in entries if isinstance(entry, Anchor)]
+        if not self.trained and not any(entry.tensor.requires_grad for entry in self.anchors):
             raise InvalidError("the model has no parameter that requires a gradient")
         check_embeddings(model)
         check_overlaps({entry.name: entry.tensor for entry in entries},
@@ -186,7 +196,7 @@ class ModelState:
 
     def check_parameters(self) -> None:
         """psd trains only what was declared."""
-        known = {id(entry.tensor) for entry in (*self._changing, *self.constants)}
+        known = {id(entry.tensor) for entry in (*self._changing, *self.constants, *self.anchors)}
         for name, parameter in self._model.named_parameters():
             if parameter.requires_grad and id(parameter) not in known:
                 raise InvalidError(

@@ -18,6 +18,7 @@ from ._torch_state import Entry, ModelState, Trained, checksum, to_floats
 
 AUDIT_INTERVAL_MAX = 256  # Slots.
 NAMES_SHOWN_MAX = 5
+LARGE_EMBEDDING_ROWS = 100_000
 
 
 def listed(names: Sequence[str]) -> str:
@@ -39,6 +40,17 @@ def warn_of_lone_rows(model: torch.nn.Module, client: Client, warnings: Warnings
             f"a slot will have only one row, on which batch norm ({listed(norms)}) fails unless "
             "the row has several values for each channel; set train.drop_last to true, with a "
             "train.batch_size of at least two rows for each slot"))
+
+
+def warn_of_large_embeddings(state: ModelState, warnings: Warnings) -> None:
+    """One that is tied to an output layer has a dense gradient anyway."""
+    large = [entry.name for entry in state.trained
+             if isinstance(entry.module, (torch.nn.Embedding, torch.nn.EmbeddingBag))
+             and entry.module.num_embeddings >= LARGE_EMBEDDING_ROWS and not entry.other_names]
+    if large:
+        warnings.give("large embedding", (
+            f"all of {listed(large)} travels to and from psd in every step; with Embedding or "
+            "EmbeddingBag from psd_client.torch, only the rows that a slot uses do"))
 
 
 @contextlib.contextmanager
@@ -86,7 +98,7 @@ class Watch:
         return before_each_step(self._see_optimizer)
 
     def _see_optimizer(self, optimizer: Any) -> None:
-        ours = {id(entry.tensor) for entry in self._state.trained}
+        ours = {id(entry.tensor) for entry in (*self._state.trained, *self._state.anchors)}
         if any(id(it) in ours for group in optimizer.param_groups for it in group["params"]):
             self._warnings.give("write", (
                 "the script's optimizer.step() has no effect, as psd updates the parameters; "
@@ -117,10 +129,10 @@ class Watch:
             self._checksums.update((it, checksum(it.tensor)) for it in self._state.statistics)
         self._writes = {it.name: it.gradient_writes() for it in self._state.trained}
 
-    def see_gradients(self, gradients: Gradients) -> None:
+    def see_gradients(self, gradients: Gradients, has_rows: bool) -> None:
         """backward() may give zeros, as a hinge loss does, though hardly to all from the start. And
         zero_grad() may write to every gradient, so what was used has the most writes."""
-        most = max(self._writes.values())
+        most = max(self._writes.values(), default=0)
         self._unused = {name: first for name, first in self._unused.items()
                         if not (self._writes[name] == most > 0 or gradients[name].any())}
         frozen = [it.name for it in self._state.trained
@@ -131,7 +143,7 @@ class Watch:
                 "weight decay still apply, where PyTorch skips what is frozen; freeze it before"))
         if most > 0 and self._has_trained:
             return
-        if any(gradients[name].any() for name in self._writes):
+        if has_rows or any(gradients[name].any() for name in self._writes):
             self._has_trained = True
         else:
             self._warnings.give("no gradient", (

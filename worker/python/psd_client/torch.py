@@ -20,12 +20,14 @@ from ._client import Client, Slot, Work
 from ._convert import RowCount, names
 from ._errors import InvalidError, RefusedError
 from ._handle import Warnings, log
+from ._torch_embedding import Embedding, EmbeddingBag, load
 from ._torch_evaluation import Evaluator, Figure, Score, to_float
 from ._torch_loader import Loader, check_dataset, seed_others
 from ._torch_state import ModelState
-from ._torch_watch import Watch, warn_of_lone_rows
+from ._torch_tables import Tables
+from ._torch_watch import Watch, warn_of_large_embeddings, warn_of_lone_rows
 
-__all__ = ["Worker"]
+__all__ = ["Embedding", "EmbeddingBag", "Worker", "load"]
 
 
 class Worker:
@@ -53,16 +55,19 @@ class Worker:
         warnings = Warnings()
         try:
             self._state = ModelState(model, statistics)
+            self._tables = Tables(self._state.anchors, self.client, warnings)
             self._watch = Watch(self._state, warnings)
             self._evaluator = Evaluator(model, self._state.constants, warnings, metric,
                                         evaluation_batch,
                                         {Work.VALIDATE: validation, Work.TEST: test})
+            warn_of_large_embeddings(self._state, warnings)
             self._declare(
                 metadata or {}, rows=rows, validation_rows=validation[0] if validation else 0,
                 test_rows=test[0] if test else 0, metric=metric, means=names("means", means),
-                data_digest=data_digest,
+                data_digest=data_digest, tables=self._tables.declaration,
                 build=f"PyTorch {torch.__version__}, {torch.get_num_threads()} threads")
             warn_of_lone_rows(model, self.client, warnings)
+            self._tables.attach()
         except BaseException:
             self.client.close()
             raise
@@ -94,6 +99,7 @@ class Worker:
         """Counts as done only if the loop has ended and the block raised nothing."""
         self.slot = None
         self._state.detach()
+        self._tables.detach()
         try:
             self._loaders.close()
         finally:
@@ -106,7 +112,8 @@ class Worker:
 
     def slots(self) -> Iterator[torch.Tensor]:
         """Yields each training slot's row numbers, with the parameters fresh, the gradients zero
-        and PyTorch's generator seeded. At the end the model holds what train.output does."""
+        and PyTorch's generator seeded. At the end the model holds what train.output does, but
+        for the rows of embedding tables; see load()."""
         for slot in self._training_slots(self._seed):
             yield torch.from_numpy(slot.rows)
 
@@ -140,8 +147,9 @@ class Worker:
         mean_loss = to_float("the loss", loss)
         self._watch.before_push()
         self._state.finish(self.slot.values, self.slot.gradients)
-        self._watch.see_gradients(self.slot.gradients)
-        self.slot = None
+        gradients = self.slot.gradients
+        self.slot = None  # First, as a second try would push rows twice.
+        self._watch.see_gradients(gradients, has_rows=self._tables.finish())
         self.client.push(mean_loss)
 
     def _own_rows(self, rows: RowCount) -> int:
@@ -157,18 +165,23 @@ class Worker:
         """Answers the evaluation slots in between."""
         self._watch.before_load()
         self._evaluator.examine_rmse(self._own_rows)
+        self._tables.hand_over()
         with self._watch.optimizers():
             for slot in self.client.slots():
                 self._state.load(slot.values)
+                self._tables.begin(slot)
                 seed(slot.seed)
                 if slot.work is not Work.TRAIN:
-                    self.client.push(**self._evaluator.evaluate(slot))
+                    figures = self._evaluator.evaluate(slot)
+                    self._tables.finish()
+                    self.client.push(**figures)
                     continue
                 self._watch.begin(slot)
                 self._state.begin(slot.gradients)
                 self.slot = slot
                 yield slot
                 self._watch.before_load()
+        self._tables.end()
         if self.result and self.result["weights_digest"]:  # Else it was stopped before it began.
             values = self.client.values(frozen=False)
             self._state.load(values)
