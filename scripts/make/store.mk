@@ -1,2 +1,2 @@
 # The storage tests make these calls fail; see tests/unit/store/support.h.
-UNIT_LDFLAGS_store := -Wl,--wrap=write,--wrap=fsync,--wrap=rename
+UNIT_LDFLAGS_store := -Wl,--wrap=write,--wrap=fsync,--wrap=rename,--wrap=unlink

@@ -87,6 +87,11 @@ def test_they_travel_once_and_are_in_no_shard_or_checkpoint(make_job, start, who
     assert job.model() == whole.model()
 
 
+def test_a_finished_job_is_exported_offline(whole):
+    whole.ask("export", "--offline", "stored.safetensors")
+    assert (whole.folder / "stored.safetensors").read_bytes() == whole.model()
+
+
 def test_exports_have_them(make_job, start, whole):
     job, _ = halted(make_job, start)
     job.ask("export", "live.safetensors")

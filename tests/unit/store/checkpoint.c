@@ -22,8 +22,12 @@ static enum status save(int64_t step, int64_t total, int shard, int shards)
 {
     char record[32];
     snprintf(record, sizeof record, "{\"from\":%d}", shard);
-    struct snapshot snapshot = {
-        .id = at_step(step), .shard = shard, .shards = shards, .total = total, .record = record};
+    struct snapshot snapshot = {.id = at_step(step),
+                                .shard = shard,
+                                .shards = shards,
+                                .total = total,
+                                .has_tables = total == 0,
+                                .record = record};
     float *values = snapshot_add(&snapshot, "values"), *mean = snapshot_add(&snapshot, "exp_avg");
     struct range range = layout_range(total, shard, shards);
     for (int64_t i = 0; i < range.count; i++) {
@@ -80,7 +84,7 @@ Test(checkpoint, opens_the_version_1_fixture)
 
 Test(checkpoint, any_number_of_shards_reads_what_any_number_wrote)
 {
-    static const int64_t totals[] = {1, 33, 71, 1000};
+    static const int64_t totals[] = {0, 1, 33, 71, 1000};
     int64_t step = 0;
     for (size_t t = 0; t < COUNT_OF(totals); t++) {
         for (int writers = 1; writers <= 5; writers++, step++) {

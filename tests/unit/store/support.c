@@ -82,6 +82,7 @@ static bool fails(char initial)
     text_append(faults.calls, sizeof faults.calls, "%c", initial);
     if (faults.countdown == 0 || --faults.countdown > 0)
         return false;
+    faults.failed = initial;
     errno = faults.problem;
     return true;
 }
@@ -93,6 +94,8 @@ int __real_fsync(int fd);
 int __wrap_fsync(int fd);
 int __real_rename(const char *from, const char *to);
 int __wrap_rename(const char *from, const char *to);
+int __real_unlink(const char *path);
+int __wrap_unlink(const char *path);
 
 ssize_t __wrap_write(int fd, const void *bytes, size_t size)
 {
@@ -103,11 +106,16 @@ ssize_t __wrap_write(int fd, const void *bytes, size_t size)
 
 int __wrap_fsync(int fd)
 {
-    return fails('f') ? -1 : __real_fsync(fd);
+    return fails('f') ? -1 : faults.skips_sync ? 0 : __real_fsync(fd);
 }
 
 int __wrap_rename(const char *from, const char *to)
 {
     return fails('r') ? -1 : __real_rename(from, to);
+}
+
+int __wrap_unlink(const char *path)
+{
+    return faults.counts_unlink && fails('u') ? -1 : __real_unlink(path);
 }
 /* NOLINTEND(bugprone-reserved-identifier) */

@@ -24,12 +24,15 @@ size_t count_entries(const char *dir);
 char *read_file(const char *path, size_t *size);
 void write_file(const char *path, const void *bytes, size_t size);
 
-/* Applies to the product's write, fsync and rename, which the linker sends through support.c. */
+/* Applies to the product's write, fsync, rename and unlink, which the linker redirects. */
 extern struct faults {
     int countdown;    /* The call that takes this to 0 fails... */
     int problem;      /* ...with this errno. */
     size_t write_max; /* If not 0, writes are cut short at this size. */
-    char calls[64];   /* The first calls made, by initial. */
+    bool counts_unlink;
+    bool skips_sync; /* For tests that write thousands of files. */
+    char failed;     /* The initial of the call that failed. */
+    char calls[64];  /* The first calls made, by initial. */
 } faults;
 
 #define ASSERT_OK(call) cr_assert_eq(call, STATUS_OK, "%s", err.text)
