@@ -8,14 +8,17 @@ TEST_TARGETS += sim sim-sanitized
 
 .PHONY: sim sim-sanitized sim-long sim-mutants
 
-# Two thresholds are lowered, so that tiny models get many chunks and early pushes.
-SIM_SCALED := $(BUILD)/obj/scaled/common/job/layout.o $(BUILD)/obj/scaled/common/client/core_push.o
+# Some thresholds are lowered, so that tiny models get many chunks, pieces, blocks and parts.
+SIM_SCALED := common/job/layout.o common/job/tables.o common/client/core_push.o \
+    daemon/core/shard/rows/record_map.o daemon/core/shard/rows/deltas.o
 $(BUILD)/obj/scaled/%.o: %.c Makefile
 	@mkdir -p $(@D)
-	$(COMPILE) -DLAYOUT_CHUNK_MIN=16 -DEARLY_PUSH_MIN=8 -c $< -o $@
+	$(COMPILE) -DLAYOUT_CHUNK_MIN=16 -DEARLY_PUSH_MIN=8 -DPIECE_BYTES_SENT=80 \
+	    -DBLOCK_BYTES_MIN=256 -DPART_BYTES=400 -c $< -o $@
 
 $(BUILD)/tests/sim: $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard tests/sim/*.c)) \
-        $(SIM_SCALED) $(call objects,$(CORE_SOURCES)) $(COMMON)
+        $(SIM_SCALED:%=$(BUILD)/obj/scaled/%) \
+        $(filter-out $(SIM_SCALED:%=$(BUILD)/obj/%),$(call objects,$(CORE_SOURCES))) $(COMMON)
 	@mkdir -p $(@D)
 	$(LINK) $^ $(COMMON_LIBS) -o $@
 

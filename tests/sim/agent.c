@@ -79,6 +79,45 @@ static void check_export(const struct process *process, const struct message *mo
         check_best("an exported model", model->payload, 0, scenario->total, model->step);
 }
 
+static void check_exported_rows(const struct process *process)
+{
+    const struct agent *agent = &process->agent;
+    struct arriving_rows output = {.rows = agent->rows.rows};
+    rows_summarise(&world.output_rows, output.promised);
+    if (process->saw_outcome && !rows_have_arrived(&output))
+        violation("a finished job served other rows than its output's");
+    if (agent->request.view == VIEW_BEST || !rows_are_of(&agent->rows.rows, agent->step, NOBODY))
+        check_best_rows("an export", &agent->rows.rows, agent->step, NOBODY);
+    world.coverage.row_exports += world.scenario.declaration->table_count > 0;
+}
+
+static void hear_export(struct process *process, const struct message *message)
+{
+    const struct declaration *model = world.scenario.declaration;
+    struct agent *agent = &process->agent;
+    if (message->type == MSG_REPLY) {
+        agent->step = message->step;
+        agent->awaits_values = declaration_size(model) > 0;
+        agent->awaits_summaries = model->table_count > 0;
+        agent->rows = (struct arriving_rows){0};
+    } else if (message->type == MSG_SUMMARY) {
+        memcpy(agent->rows.promised, message->payload, (size_t)message->size);
+        agent->awaits_summaries = false;
+    } else if (message->type == MSG_VALUES) {
+        check_export(process, message);
+        agent->awaits_values = false;
+    } else {
+        const int64_t *keys = message->payload;
+        size_t count = (size_t)message->size / table_row_bytes(&model->tables[message->table]);
+        rows_arrive(&agent->rows, (size_t)message->table, keys, (const float *)(keys + count),
+                    count);
+    }
+    if (agent->awaits_values || agent->awaits_summaries || !rows_have_arrived(&agent->rows))
+        return;
+    check_exported_rows(process);
+    finish(process, message);
+}
+
 void agent_deliver(struct process *process, const struct message *message)
 {
     struct agent *agent = &process->agent;
@@ -87,12 +126,12 @@ void agent_deliver(struct process *process, const struct message *message)
         net_send(agent->endpoint, &(struct message){.type = MSG_PONG, .id = message->id});
     } else if (message->type == MSG_ACCEPT) {
         send_request(agent, message->since);
-    } else if (message->type == MSG_VALUES) {
-        check_export(process, message);
-        finish(process, message);
     } else if (message->type == MSG_REPLY &&
                (agent->request.op != OP_MODEL || message->status != STATUS_OK)) {
         finish(process, message);
+    } else if (message->type == MSG_REPLY || message->type == MSG_SUMMARY ||
+               message->type == MSG_VALUES || message->type == MSG_ROWS) {
+        hear_export(process, message);
     } else if (message->type == MSG_ERROR) {
         violation("a request was refused: %s", message->text);
     }
@@ -117,8 +156,17 @@ static void ask_something(struct process *process)
         agent_ask(process, (struct message){
                                .op = OP_ADD, .name = "sum", .payload = &one, .size = sizeof one});
         world.adds_begun++;
+    } else if (world.scenario.declaration->table_count > 0 && one_in(4)) {
+        for (size_t place = 0; place < SIM_KEYS; place++)
+            process->agent.keys[place] = rows_key(place);
+        agent_ask(process, (struct message){.op = OP_ROWS,
+                                            .name = "user",
+                                            .view = VIEW_BEST,
+                                            .payload = process->agent.keys,
+                                            .size = sizeof process->agent.keys});
     } else {
         agent_ask(process, (struct message){.op = others[draw(COUNT_OF(others))],
+                                            .tables = true,
                                             .view = one_in(2) ? VIEW_EXACT : VIEW_BEST});
     }
 }
@@ -153,8 +201,32 @@ static void check_sum(const struct message *reply)
         violation("a write was acknowledged before it was stored");
 }
 
+/* They are all that the first table has. */
+static void check_rows(const struct message *reply)
+{
+    const struct table_spec *table = world.scenario.declaration->tables;
+    const int64_t *keys = reply->payload;
+    size_t count = (size_t)reply->size / table_row_bytes(table);
+    for (int validated = 0; validated < 2; validated++) {
+        int64_t version = kept_step(reply->step, validated);
+        struct rows rows = world.scenario.rows[version];
+        memset(rows.present[0], 0, sizeof rows.present[0]);
+        for (size_t i = 0; i < count; i++) {
+            rows.present[0][rows_place(keys[i])] = true;
+            memcpy(rows.values[0][rows_place(keys[i])],
+                   (const float *)(keys + count) + i * (size_t)table->width,
+                   (size_t)table->width * sizeof(float));
+        }
+        if (rows_are_of(&rows, version, NOBODY))
+            return;
+    }
+    violation("the rows that a user asked for are not those of step %" PRId64, reply->step);
+}
+
 void user_answered(struct process *process, const struct message *reply)
 {
+    if (process->agent.request.op == OP_ROWS && reply->status == STATUS_OK)
+        check_rows(reply);
     if (process->agent.request.op == OP_ADD)
         check_sum(reply);
     process->act_us = world.now_us + draw_delay_us(10 * MILLISECOND);

@@ -9,16 +9,17 @@
 struct memory {
     float state[2][SIM_VALUES_MAX];
     double rate_factor;
+    struct row_memory rows;
 };
 
-static float sum_of_halves(const float *terms, size_t count)
+float alone_sum_of_halves(const float *terms, size_t count)
 {
-    return count == 1
-               ? *terms
-               : sum_of_halves(terms, count / 2) + sum_of_halves(terms + count / 2, count / 2);
+    return count == 1 ? *terms
+                      : alone_sum_of_halves(terms, count / 2) +
+                            alone_sum_of_halves(terms + count / 2, count / 2);
 }
 
-static double norm_of(const struct optimizer_span *span, int64_t trained)
+static double squares_of(const struct optimizer_span *span, int64_t trained)
 {
     float squares[SIM_VALUES_MAX + LAYOUT_ALIGN] = {0};
     double sum = 0;
@@ -31,16 +32,20 @@ static double norm_of(const struct optimizer_span *span, int64_t trained)
         squares[i] = mean * mean;
     }
     for (int64_t i = 0; i < trained; i += LAYOUT_ALIGN)
-        sum += sum_of_halves(squares + i, LAYOUT_ALIGN);
-    return sqrt(sum);
+        sum += alone_sum_of_halves(squares + i, LAYOUT_ALIGN);
+    return sum;
 }
 
-static void update(struct scenario *scenario, int64_t step, double rate_factor,
+static void update(struct scenario *scenario, int64_t step, struct memory *memory,
                    struct optimizer_span span)
 {
     const struct declaration *model = scenario->declaration;
     double limit = scenario->config.optimizer.clip_norm;
-    double norm = scenario->norms[step] = norm_of(&span, model->trained);
+    double norm = scenario->norms[step] =
+        sqrt(squares_of(&span, model->trained) + rows_squares(&memory->rows));
+    double scale = limit > 0 ? fmin(limit / (norm + 1e-6), 1) : 1,
+           rate_factor = memory->rate_factor;
+    rows_update(scenario, &memory->rows, step, rate_factor, scale);
     world.coverage.clipped += limit > 0 && norm > limit;
     world.coverage.unclipped += limit > 0 && norm < limit;
     for (size_t i = 0; span.skipped < (size_t)scenario->total; i++, span.skipped = span.count) {
@@ -52,8 +57,7 @@ static void update(struct scenario *scenario, int64_t step, double rate_factor,
         double rate =
             schedule_rate(&config, step, scenario->plan.epoch_steps, scenario->plan.steps);
         struct optimizer_step scalars = optimizer_prepare(&config, rate_factor * rate, step + 1);
-        if (limit > 0)
-            scalars.scale = (float)fmin(limit / (norm + 1e-6), 1);
+        scalars.scale = (float)scale;
         span.count = span.skipped + (size_t)model->variables[i].count;
         if (span.count > (size_t)model->trained) {
             config = (struct optimizer_config){.kind = OPTIMIZER_SGD};
@@ -90,7 +94,8 @@ static void take_step(struct scenario *scenario, int64_t step, struct memory *me
                           0, scenario->total);
         bf16_encode(halves[slot], gradients[slot], total);
         pieces[used] = config->cluster.bf16 ? (void *)halves[slot] : (void *)gradients[slot];
-        weights[used++] = (float)((double)slices[slot].rows / rows);
+        weights[used] = (float)((double)slices[slot].rows / rows);
+        rows_add_slot(&memory->rows, &(struct work){.step = step, .slot = slot}, weights[used++]);
     }
     struct optimizer_span span = {.values = scenario->versions[step],
                                   .next_values = scenario->versions[step + 1],
@@ -99,7 +104,7 @@ static void take_step(struct scenario *scenario, int64_t step, struct memory *me
                                   .gradients = pieces,
                                   .weights = weights,
                                   .gradient_count = used};
-    update(scenario, step, memory->rate_factor, span);
+    update(scenario, step, memory, span);
 }
 
 static double validation_loss(const struct scenario *scenario, int64_t step)
@@ -148,6 +153,7 @@ void alone_train(struct scenario *scenario)
     struct plateau plateau = PLATEAU_START;
     for (int64_t i = 0; i < scenario->total; i++)
         memory.state[0][i] = (float)optimizer->initial_accumulator;
+    rows_begin(scenario, &memory.rows);
     int64_t patience = scenario->config.train.patience, epoch_steps = scenario->plan.epoch_steps,
             best_step = 0, step = 0;
     double lowest = INFINITY;

@@ -27,7 +27,7 @@ void check_frozen(const char *what, const float *values)
         violation("%s has other frozen values than were declared", what);
 }
 
-static int64_t kept_step(int64_t step, bool validated)
+int64_t kept_step(int64_t step, bool validated)
 {
     int64_t best = world.scenario.best_step[validated ? step : MAX_OF(step - 1, 0)];
     return best ? best : step;
@@ -40,11 +40,21 @@ void check_best(const char *what, const float *values, int64_t first, int64_t co
         check_values(what, values, first, count, kept_step(step, true));
 }
 
+void check_best_rows(const char *what, const struct rows *rows, int64_t step, int shard)
+{
+    if (!rows_are_of(rows, kept_step(step, false), shard) &&
+        !rows_are_of(rows, kept_step(step, true), shard))
+        violation("%s has other rows than the best up to step %" PRId64, what, step);
+}
+
 bool output_has_digest(const char *digest)
 {
     char actual[DIGEST_TEXT_SIZE];
     digest_text(world.output,
                 (size_t)(world.scenario.total + world.scenario.frozen) * sizeof(float), actual);
+    struct table_summary summaries[SIM_TABLES_MAX];
+    rows_summarise(&world.output_rows, summaries);
+    digest_add_tables(actual, summaries, world.scenario.declaration->table_count);
     return world.has_output && strcmp(digest, actual) == 0;
 }
 
@@ -61,12 +71,17 @@ static void check_agreement(const char *digest, int64_t step, bool finished)
         check_values("the output", world.output, 0, scenario->total, kept_step(step, true));
     else if (scenario->config.state.dir || !scenario->config.sync.async)
         check_best("a stopped job's output", world.output, 0, scenario->total, step);
+    check_best_rows("the output", &world.output_rows, step, NOBODY);
+    if (finished && !rows_are_of(&world.output_rows, kept_step(step, true), NOBODY))
+        violation("the output's rows are from before the last validation");
     if (!scenario->config.state.dir || world.has_damage)
         return;
-    if (disk_export(stored) != step)
+    struct arriving_rows exported = {0};
+    rows_summarise(&world.output_rows, exported.promised);
+    if (disk_export(stored, &exported.rows) != step)
         violation("the job ended at step %" PRId64 ", and its last checkpoint is not of that step",
                   step);
-    if (memcmp(stored, world.output, size) != 0)
+    if (memcmp(stored, world.output, size) != 0 || !rows_have_arrived(&exported))
         violation("the last checkpoint holds other weights than the output");
     if (finished && scenario->plan.rows[SET_VALIDATION].total > 0 &&
         step % scenario->plan.epoch_steps == 0 && disk_validated_step() != step)
@@ -154,7 +169,7 @@ static void check_start_barrier(void)
 static void check_shard(const struct shard *shard, const struct shard *first)
 {
     const struct values *values = &shard->barrier->values;
-    if (values->version == STEP_INIT || values->range.count == 0)
+    if (values->version == STEP_INIT || values->range.chunks == 0)
         return;
     check_values("a shard", values->full[values->version & 1]->base, values->range.first,
                  values->range.count, values->version);

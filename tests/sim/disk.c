@@ -58,6 +58,12 @@ static void write_checkpoint(int shard, const struct snapshot *snapshot)
                  snapshot->id.step);
     check_best("a checkpoint's best", result_in(snapshot), range.first, range.count,
                snapshot->id.step);
+    struct rows newest_rows = {0}, best_rows = {0};
+    records_give_rows(&world.disks[shard], snapshot, false, &newest_rows);
+    records_give_rows(&world.disks[shard], snapshot, true, &best_rows);
+    if (!rows_are_of(&newest_rows, snapshot->id.step, shard))
+        violation("a checkpoint's rows differ from the fault-free run");
+    check_best_rows("a checkpoint", &best_rows, snapshot->id.step, shard);
     if (world.disks[0].frozen_count != world.scenario.frozen)
         violation("a checkpoint is written before the frozen values");
     const struct stored *newest = world.disks[shard].checkpoints;
@@ -104,23 +110,52 @@ static void commit(struct disk *disk, const struct disk_job *job)
             json_object_del(disk->journal, it->key);
 }
 
+static void write_rows(const struct disk_job *job)
+{
+    if (job->is_first) {
+        world.coverage.outputs_begun_again += world.is_writing;
+        world.is_writing = true;
+        world.writing = (struct arriving_rows){0};
+        memcpy(world.writing.promised, job->summaries,
+               job->declaration->table_count * sizeof *job->summaries);
+    }
+    rows_arrive(&world.writing, job->rows.table, job->rows.keys, job->rows.values, job->rows.count);
+}
+
+static bool is_full(int shard, int64_t step)
+{
+    return world.doom == DOOM_FULL_DISK && step >= world.doom_step &&
+           shard == (int)(world.seed % (uint64_t)world.scenario.config.cluster.shards);
+}
+
 void disk_perform(int shard, struct disk_job *job)
 {
     struct disk *disk = &world.disks[shard];
-    const struct stored *stored = job->work == DISK_READ ? find(shard, job->id) : NULL;
+    const struct stored *stored = find(shard, job->id);
+    bool rows_are_damaged = world.scenario.declaration->table_count > 0 && world.seed % 2;
     switch (job->work) {
     case DISK_LIST:
         list(disk, job);
         break;
     case DISK_READ:
-        if (stored && !stored->damaged)
+        if (stored && (!stored->damaged || rows_are_damaged))
             job->snapshot = copy_of(stored->snapshot);
         else
             job->status = error_set(&job->error, STATUS_FAILED, "the file is damaged or gone");
         break;
+    case DISK_READ_RECORDS:
+        records_read(disk, job);
+        if (!stored || (stored->damaged && (job->run.count == 0 || one_in(2))))
+            job->status = error_set(&job->error, STATUS_FAILED, "the records are damaged or gone");
+        break;
+    case DISK_WRITE_RECORDS:
+        if (is_full(shard, job->id.step) && one_in(2))
+            job->status = error_set(&job->error, STATUS_FAILED, "no space is left");
+        else
+            records_write(disk, job);
+        break;
     case DISK_WRITE:
-        if (world.doom == DOOM_FULL_DISK && job->id.step >= world.doom_step &&
-            shard == (int)(world.seed % (uint64_t)job->snapshot->shards))
+        if (is_full(shard, job->id.step))
             job->status = error_set(&job->error, STATUS_FAILED, "no space is left");
         else
             write_checkpoint(shard, job->snapshot);
@@ -138,7 +173,15 @@ void disk_perform(int shard, struct disk_job *job)
         disk->frozen_count = job->frozen.count;
         memcpy(disk->frozen_data, job->frozen.data, (size_t)job->frozen.count * sizeof(float));
         break;
+    case DISK_OUTPUT_ROWS:
+        write_rows(job);
+        break;
     case DISK_OUTPUT:
+        if (job->declaration->table_count > 0 &&
+            (!world.is_writing || !rows_have_arrived(&world.writing)))
+            violation("the output is put in place without all its rows");
+        world.output_rows = world.writing.rows;
+        world.is_writing = false;
         memcpy(world.output, job->values,
                (size_t)declaration_size(job->declaration) * sizeof(float));
         world.has_output = true;
@@ -155,6 +198,7 @@ void disk_perform(int shard, struct disk_job *job)
 void disk_clear(struct disk *disk)
 {
     prune(disk, NULL, 0);
+    records_clear(disk);
     json_decref(disk->journal);
 }
 
@@ -194,13 +238,15 @@ bool disk_is_read_first(struct checkpoint_id id)
     return it && same_id(it->snapshot->id, id);
 }
 
-int64_t disk_export(float *values)
+int64_t disk_export(float *values, struct rows *rows)
 {
     const struct stored *newest = next_common(world.disks[0].checkpoints);
     for (int shard = 0; newest && shard < newest->snapshot->shards; shard++) {
         struct range range = layout_range(world.scenario.total, shard, newest->snapshot->shards);
         memcpy(values + range.first, result_in(find(shard, newest->snapshot->id)->snapshot),
                (size_t)range.count * sizeof *values);
+        records_give_rows(&world.disks[shard], find(shard, newest->snapshot->id)->snapshot, true,
+                          rows);
     }
     memcpy(values + world.scenario.total, world.disks[0].frozen_data,
            (size_t)world.disks[0].frozen_count * sizeof *values);

@@ -104,7 +104,8 @@ size_t net_send(struct endpoint *endpoint, const struct message *message)
 {
     if (!endpoint->owner)
         violation("a core sent on a connection that it had closed");
-    bool lends = endpoint->shared && message->region && message->region->fd >= 0;
+    bool lends =
+        endpoint->shared && message->region && message->region->fd >= 0 && message->size > 0;
     struct message sent = *message;
     sent.lent_region = lends;
     char header[WIRE_HEADER_MAX + WIRE_PREFIX_MAX];
@@ -234,6 +235,10 @@ static void deliver(struct endpoint *endpoint, const struct message *message)
               " kind %" PRId64 " order %" PRId64 " op %" PRId64 " %s",
               message_name(message->type), message->step, message->slot, message->offset,
               message->id, message->kind, message->order, message->op, message->text);
+    const struct barrier *barrier = owner->server ? owner->parts.shard->barrier : NULL;
+    if (barrier && message->type == MSG_LOOKUP && message->kind == WORK_TRAIN)
+        world.coverage.undo_reads +=
+            message->step >= barrier->tables->oldest && message->step < barrier->tables->version;
     if (endpoint->is_control)
         agent_deliver(owner, message);
     else if (owner->server)

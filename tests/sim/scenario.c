@@ -5,7 +5,7 @@
 
 #include "tests/sim/sim.h"
 
-static float noise(int64_t a, int64_t b)
+float scenario_noise(int64_t a, int64_t b)
 {
     uint32_t bits = (uint32_t)(a * 7919 + b) * 0x9e3779b1u;
     return (float)((bits ^ bits >> 13) % 2001) / 1000 - 1;
@@ -19,7 +19,7 @@ void scenario_gradient(const struct work *work, int64_t from, int64_t to)
     for (int64_t i = from; i < to; i++) {
         bool counts = !world.scenario.exact && i % COUNTER_STRIDE == 0;
         work->gradient[i] =
-            counts ? -1 : 0.01f * work->values[(i * 37 + 11) % total] + noise(batch, i);
+            counts ? -1 : 0.01f * work->values[(i * 37 + 11) % total] + scenario_noise(batch, i);
     }
 }
 
@@ -93,6 +93,7 @@ static void draw_config(struct scenario *scenario)
     config->train.enabled = true;
     config->train.batch_size = 1 + (int64_t)draw(8);
     config->train.steps = 1 + (int64_t)draw(SIM_STEPS_MAX);
+    config->train.output = "output";
     config->train.history = one_in(2) ? "history" : NULL;
     config->state.dir = one_in(8) ? NULL : "state";
     config->state.every_steps = (int64_t)draw(6);
@@ -129,7 +130,7 @@ static void draw_groups(struct scenario *scenario)
     struct optimizer_config *optimizer = &scenario->config.optimizer;
     size_t variables = scenario->declaration->variable_count - (scenario->frozen > 0);
     optimizer->groups = scenario->groups;
-    optimizer->group_count = draw(SIM_GROUPS_MAX + 1);
+    optimizer->group_count = variables ? draw(SIM_GROUPS_MAX + 1) : 0;
     for (size_t group = optimizer->group_count; group-- > 0;) {
         size_t first = draw(variables), count = 1 + draw(variables - first);
         scenario->groups[group] = (struct optimizer_group){
@@ -158,10 +159,12 @@ static void draw_declaration(struct scenario *scenario)
             (enum stop_metric)draw(scenario->ranks && validation_rows > 1 ? 3 : 2);
     if (scenario->exact && validation_rows && one_in(3))
         config->optimizer.schedule = SCHEDULE_PLATEAU;
-    json_t *variables = draw_variables(scenario);
-    json_t *json = must(json_pack("{so s{so si si} ss}", "variables", variables, "rows", "train",
-                                  train, "validation", validation_rows, "test", one_in(2) ? 7 : 0,
-                                  "metric", "accuracy"));
+    json_t *tables = scenario->exact && one_in(2) ? rows_draw_tables(scenario) : NULL;
+    json_t *variables = tables && one_in(5) ? json_array() : draw_variables(scenario);
+    world.coverage.jobs_of_rows_alone += scenario->total == 0;
+    json_t *json = must(json_pack("{so so* s{so si si} ss}", "variables", variables, "tables",
+                                  tables, "rows", "train", train, "validation", validation_rows,
+                                  "test", one_in(2) ? 7 : 0, "metric", "accuracy"));
     struct error err;
     if (declaration_new(json, &scenario->declaration, &err) != STATUS_OK)
         violation("%s", err.text);
@@ -174,9 +177,10 @@ void scenario_draw(struct scenario *scenario)
     draw_config(scenario);
     draw_declaration(scenario);
     for (int64_t i = 0; i < scenario->total; i++)
-        scenario->versions[0][i] = !scenario->exact && i % COUNTER_STRIDE == 0 ? 0 : noise(-1, i);
+        scenario->versions[0][i] =
+            !scenario->exact && i % COUNTER_STRIDE == 0 ? 0 : scenario_noise(-1, i);
     for (int64_t i = scenario->total; i < scenario->total + scenario->frozen; i++)
-        scenario->versions[0][i] = i % 7 ? noise(-1, i) : -INFINITY;
+        scenario->versions[0][i] = i % 7 ? scenario_noise(-1, i) : -INFINITY;
     scenario->last_step = scenario->plan.steps;
     if (scenario->exact) {
         draw_groups(scenario);

@@ -3,7 +3,8 @@
  *
  *   scenario.c  draws the job                          alone.c    its fault-free result
  *   network.c   connections                            disk.c     checkpoints and journal
- *   shard.c     hosts a server core
+ *   shard.c     hosts a server core                    rows.c     its tables, and their checks
+ *                                                      records.c  their checkpoints
  *   worker.c    hosts a client core and computes       agent.c    control requests
  *   faults.c    harms processes and restarts them      checks.c   the guarantees
  *   world.c     the event loop                         main.c     runs many seeds */
@@ -25,10 +26,36 @@
 #define SIM_EVALUATED_ROWS_MAX 9
 #define SIM_PROCESSES_MAX 22
 #define SIM_USERS 2
+#define SIM_TABLES_MAX 2
+#define SIM_KEYS 14 /* That a table can have. */
+#define SIM_SLOT_KEYS_MAX 6
+#define SIM_WIDTH_MAX 17
 
 /* Where the result depends on timing, every such element has gradient -1 under plain SGD at rate 1,
  * and so counts the updates that it has seen. */
 #define COUNTER_STRIDE 16
+
+/* A model's rows, by table and by the place of their keys among all that can be. */
+struct rows {
+    bool present[SIM_TABLES_MAX][SIM_KEYS];
+    float values[SIM_TABLES_MAX][SIM_KEYS][SIM_WIDTH_MAX];
+};
+
+/* What a slot looks up in one table, and then has read or will push. */
+struct slot_rows {
+    size_t count;
+    int64_t keys[SIM_SLOT_KEYS_MAX];
+    float values[SIM_SLOT_KEYS_MAX][SIM_WIDTH_MAX];
+};
+
+/* What the fault-free run carries from step to step for the tables. */
+struct row_memory {
+    struct {
+        int64_t uses, used; /* Steps toward a row, and the version that the last use left. */
+        float data[3 * SIM_WIDTH_MAX], gradient[SIM_WIDTH_MAX];
+        bool is_pushed;
+    } keys[SIM_TABLES_MAX][SIM_KEYS];
+};
 
 struct scenario {
     struct config config;
@@ -43,9 +70,21 @@ struct scenario {
     bool exact; /* Same job, same bits. */
     float versions[SIM_STEPS_MAX + 1][SIM_VALUES_MAX];
     double norms[SIM_STEPS_MAX];
+    /* By version. Where there is no row, the values are what training reads. */
+    struct rows rows[SIM_STEPS_MAX + 1];
+    int64_t first_keys[SIM_TABLES_MAX][SIM_KEYS];
+    float first_values[SIM_TABLES_MAX][SIM_KEYS * SIM_WIDTH_MAX];
+    struct first_rows first_rows[SIM_TABLES_MAX];
     /* Early stopping's choice among the epochs up to each step, or 0 while it has none. */
     int64_t best_step[SIM_STEPS_MAX + 1];
     int64_t last_step;
+};
+
+/* Tables that come as an output's or an export's do. */
+struct arriving_rows {
+    struct table_summary promised[SIM_TABLES_MAX];
+    struct rows rows;
+    int64_t next; /* The least table * SIM_KEYS + place that may follow. */
 };
 
 /* A control request, resent until it is answered. */
@@ -54,6 +93,11 @@ struct agent {
     bool active, sent;
     int64_t instance, retry_us;
     struct message request;
+    int64_t keys[SIM_KEYS]; /* Of OP_ROWS. */
+    /* Of an export. */
+    int64_t step;
+    bool awaits_values, awaits_summaries;
+    struct arriving_rows rows;
 };
 
 enum process_kind { PROCESS_SHARD, PROCESS_WORKER, PROCESS_USER };
@@ -76,6 +120,9 @@ struct process {
     struct client *client;
     struct endpoint *links[SIM_SHARDS_MAX];
     enum { APP_LOADING, APP_EXCHANGING, APP_WAITING, APP_COMPUTING, APP_LEAVING } app;
+    size_t tables_read;
+    bool awaits_rows, read_zeros;
+    struct slot_rows rows[SIM_TABLES_MAX];
     struct work work;
     int64_t uncomputed; /* Elements. */
     int64_t leave_by_us;
@@ -110,7 +157,14 @@ struct stored {
     bool damaged;
 };
 
+struct stored_part {
+    struct stored_part *next;
+    struct record_part *part;
+};
+
 struct disk {
+    struct stored_part *parts; /* Newest first. */
+    size_t next_record;        /* Of the reading: map * SIM_KEYS + place. */
     struct stored *checkpoints;
     json_t *journal;
     int64_t frozen_count; /* 0 until they are written. */
@@ -123,7 +177,9 @@ struct coverage {
         resends, ending_faults, ending_crashes, saved_again, stops, stops_in_validation,
         stops_rolled_back, best_exports, rewrites, auc_stops, last_histories, doomed, clipped,
         unclipped, rate_cuts, lost_in_measuring, frozen_reads, frozen_sources_lost,
-        terminated_in_last_validation;
+        terminated_in_last_validation, undo_reads, forecast_reads, useless_reads, best_reads,
+        delta_restores, uncommitted_parents, split_deltas, admissions, expiries, row_exports,
+        outputs_begun_again, jobs_of_rows_alone;
 };
 
 struct world {
@@ -150,6 +206,9 @@ struct world {
 
     bool has_output, has_finished;
     float output[SIM_VALUES_MAX];
+    struct rows output_rows;
+    struct arriving_rows writing;
+    bool is_writing;
     int64_t committed_step, history_step;
     int64_t adds_begun;
     bool sums_seen[64];
@@ -178,13 +237,46 @@ void scenario_draw(struct scenario *scenario);
 struct declaration *scenario_declare(const struct scenario *scenario);
 void scenario_gradient(const struct work *work, int64_t from, int64_t to);
 double scenario_loss(const struct work *work);
+float scenario_noise(int64_t a, int64_t b);
 /* The model has two classes, and odd rows are of the second. */
 float scenario_log_odds(const float *values, int64_t row);
 
 /* alone.c */
+float alone_sum_of_halves(const float *terms, size_t count);
 void alone_train(struct scenario *scenario);
 /* Of the values that `step` steps leave, on all the rows at once. */
 struct measures alone_measure(const struct scenario *scenario, enum data_set set, int64_t step);
+
+/* rows.c */
+json_t *rows_draw_tables(struct scenario *scenario);
+void rows_begin(struct scenario *scenario, struct row_memory *memory);
+int64_t rows_key(size_t place);
+size_t rows_place(int64_t key);
+void rows_choose_keys(const struct work *work, size_t table, struct slot_rows *slot);
+/* Turns the rows that were read into their gradients. */
+void rows_gradient(const struct work *work, size_t table, struct slot_rows *slot);
+/* A step is each slot in turn, and then the update. The second gives the gradient's squares. */
+void rows_add_slot(struct row_memory *memory, const struct work *work, float weight);
+double rows_squares(const struct row_memory *memory);
+void rows_update(struct scenario *scenario, struct row_memory *memory, int64_t step,
+                 double rate_factor, double scale);
+void rows_check_read(const struct work *work, size_t table, int64_t version,
+                     const struct slot_rows *slot);
+void rows_arrive(struct arriving_rows *arriving, size_t table, const int64_t *keys,
+                 const float *values, size_t count);
+bool rows_have_arrived(const struct arriving_rows *arriving);
+void rows_summarise(const struct rows *rows, struct table_summary summaries[SIM_TABLES_MAX]);
+/* For the keys of one shard, or with NOBODY of all. */
+bool rows_are_of(const struct rows *rows, int64_t version, int shard);
+
+/* records.c */
+void records_write(struct disk *disk, struct disk_job *job);
+void records_read(struct disk *disk, struct disk_job *job);
+/* Adds a checkpoint's rows to `rows`: the newest, or with `as_result` those that it would export.
+ */
+void records_give_rows(const struct disk *disk, const struct snapshot *snapshot, bool as_result,
+                       struct rows *rows);
+void records_clear(struct disk *disk);
 
 /* network.c */
 extern const struct region_allocator sim_shareable, sim_unshared;
@@ -224,7 +316,7 @@ int64_t disk_newest_common(int *count);
 bool disk_is_read_first(struct checkpoint_id id);
 void disk_damage_newest(int shard);
 /* What `psctl export --offline` would write. Returns its step. */
-int64_t disk_export(float *values);
+int64_t disk_export(float *values, struct rows *rows);
 /* The last step whose validation is in that checkpoint. */
 int64_t disk_validated_step(void);
 
@@ -240,6 +332,9 @@ void check_values(const char *what, const float *values, int64_t first, int64_t 
 void check_frozen(const char *what, const float *values);
 /* Whether these are what a job that ends at `step` may give, validated there or not. */
 void check_best(const char *what, const float *values, int64_t first, int64_t count, int64_t step);
+void check_best_rows(const char *what, const struct rows *rows, int64_t step, int shard);
+/* The version that a job which ends at `step` gives, validated there or not. */
+int64_t kept_step(int64_t step, bool validated);
 bool output_has_digest(const char *digest);
 void check_history(const struct history *history, bool is_final);
 void check_result(const char *text);

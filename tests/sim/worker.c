@@ -4,6 +4,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "common/client/core_state.h"
 #include "tests/sim/sim.h"
 
 #define COMPUTE_US MILLISECOND
@@ -54,7 +55,8 @@ static void declare(struct process *process)
 {
     struct error err;
     if (client_declare(process->client, scenario_declare(&world.scenario),
-                       world.scenario.versions[0], NULL, "sim", &err) != STATUS_OK)
+                       world.scenario.versions[0], world.scenario.first_rows, "sim",
+                       &err) != STATUS_OK)
         violation("%s", err.text);
     process->app = APP_WAITING;
 }
@@ -96,7 +98,8 @@ static void finish_evaluation(struct process *process)
     struct findings findings = {0};
     double right = 0;
     for (int64_t row = work->first; row < work->first + work->rows; row++) {
-        float odds = scenario_log_odds(work->values, row);
+        /* A score from rows that were given up on must not count, and would show if it did. */
+        float odds = process->read_zeros ? (float)row : scenario_log_odds(work->values, row);
         ranking_add(ranking, odds, row % 2);
         right += (odds > 0) == row % 2;
     }
@@ -106,17 +109,92 @@ static void finish_evaluation(struct process *process)
     ranking_free(ranking);
 }
 
+static void ask_for_rows(struct process *process, const struct work *work, size_t table)
+{
+    struct error err;
+    struct slot_rows *slot = &process->rows[table];
+    rows_choose_keys(work, table, slot);
+    if (slot->count > 0 &&
+        client_ask_rows(process->client, table, slot->keys, slot->count, &err) != STATUS_OK)
+        violation("%s", err.text);
+}
+
+/* Returns whether the table's rows are here. */
+static bool look_up(struct process *process, size_t table)
+{
+    const struct work *work = &process->work;
+    struct slot_rows *slot = &process->rows[table];
+    const struct reading *reading = &process->client->tables[table].reading;
+    int64_t forecast_id = reading->id;
+    if (!process->awaits_rows) {
+        ask_for_rows(process, work, table);
+        world.coverage.forecast_reads +=
+            slot->count > 0 && forecast_id && reading->id == forecast_id;
+    }
+    if ((process->awaits_rows = slot->count > 0 && !client_has_rows(process->client, table)))
+        return false;
+    client_copy_rows(process->client, table, slot->count, slot->values[0], SIM_WIDTH_MAX);
+    bool is_best = process->client->current.view == VIEW_BEST,
+         is_useless = slot->count > 0 && !reading->id;
+    if (!is_useless)
+        rows_check_read(work, table, is_best ? kept_step(work->step, true) : work->step, slot);
+    process->read_zeros |= is_useless;
+    world.coverage.useless_reads += is_useless && !process->client->current_is_void;
+    world.coverage.best_reads += is_best && kept_step(work->step, true) < work->step;
+    return true;
+}
+
+/* Whether it is a row's gradient that diverges. That of a key without a row would do no harm. */
+static bool poisons_rows(void)
+{
+    const struct declaration *model = world.scenario.declaration;
+    return model->total == 0 ||
+           (model->table_count > 0 && model->tables[0].min_count == 1 && world.seed % 2);
+}
+
+static void push_rows(struct process *process)
+{
+    const struct work *work = &process->work;
+    struct error err;
+    for (size_t table = 0; table < world.scenario.declaration->table_count; table++) {
+        struct slot_rows *slot = &process->rows[table];
+        rows_gradient(work, table, slot);
+        if (world.doom == DOOM_DIVERGENCE && work->step == world.doom_step && poisons_rows())
+            *slot = (struct slot_rows){1, {rows_key(0)}, {{NAN}}};
+        for (size_t done = 0, count; done < slot->count; done += count) {
+            count = 1 + draw(slot->count - done);
+            if (client_add_rows(process->client, table, slot->keys + done, count,
+                                slot->values[done], SIM_WIDTH_MAX, &err) != STATUS_OK)
+                violation("%s", err.text);
+        }
+    }
+}
+
+static void finish_training(struct process *process)
+{
+    struct work next;
+    push_rows(process);
+    client_finish(process->client, scenario_loss(&process->work), 0, NULL);
+    for (size_t table = 0; table < world.scenario.declaration->table_count; table++)
+        if (client_forecast(process->client, &next) && !one_in(4))
+            ask_for_rows(process, &next, table);
+}
+
 static void compute(struct process *process)
 {
     const struct work *work = &process->work;
-    int64_t from =
-        work->kind == WORK_TRAIN && one_in(2) ? (int64_t)draw((uint64_t)process->uncomputed) : 0;
+    for (; process->tables_read < world.scenario.declaration->table_count; process->tables_read++)
+        if (!look_up(process, process->tables_read))
+            return;
+    int64_t from = work->kind == WORK_TRAIN && process->uncomputed > 0 && one_in(2)
+                       ? (int64_t)draw((uint64_t)process->uncomputed)
+                       : 0;
     if (work->kind == WORK_TRAIN) {
         check_staleness(process);
         scenario_gradient(work, from, process->uncomputed);
-        int64_t poisoned = (int64_t)(world.seed % (uint64_t)world.scenario.total);
-        if (world.doom == DOOM_DIVERGENCE && work->step == world.doom_step && poisoned >= from &&
-            poisoned < process->uncomputed)
+        int64_t poisoned = (int64_t)(world.seed % (uint64_t)MAX_OF(world.scenario.total, 1));
+        if (world.doom == DOOM_DIVERGENCE && work->step == world.doom_step && !poisons_rows() &&
+            poisoned >= from && poisoned < process->uncomputed)
             work->gradient[poisoned] = NAN;
     }
     if ((process->uncomputed = from) > 0) {
@@ -124,7 +202,7 @@ static void compute(struct process *process)
         process->act_us = world.now_us + draw_delay_us(COMPUTE_US);
     } else {
         if (work->kind == WORK_TRAIN)
-            client_finish(process->client, scenario_loss(work), 0, NULL);
+            finish_training(process);
         else
             finish_evaluation(process);
         process->app = APP_WAITING;
@@ -192,9 +270,14 @@ void worker_settle(struct process *process)
     if (process->app == APP_WAITING && client_take(process->client, &process->work)) {
         process->app = APP_COMPUTING;
         process->uncomputed = world.scenario.total;
+        process->tables_read = 0;
+        process->read_zeros = false;
         bool is_slow = world.seed % 5 == 0 && process->task == 1;
         process->act_us = world.now_us + draw_delay_us(is_slow ? 20 * COMPUTE_US : COMPUTE_US);
     }
+    if (process->awaits_rows && process->act_us == NEVER &&
+        client_has_rows(process->client, process->tables_read))
+        process->act_us = world.now_us + draw_delay_us(COMPUTE_US / 4);
     if (facts->over && process->app != APP_COMPUTING && process->app != APP_LOADING)
         leave(process, facts);
 }

@@ -201,8 +201,11 @@ static void world_init(uint64_t seed, bool verbose)
     world.fault_odds = world.aims_at_ending ? 4 << draw(4) : 20 << draw(5);
     if (world.faults_left == 0 && !one_in(3)) {
         world.doom = config->state.dir && one_in(2) ? DOOM_FULL_DISK : DOOM_DIVERGENCE;
+        const struct declaration *model = world.scenario.declaration;
+        if (world.doom == DOOM_DIVERGENCE && model->total == 0 && model->tables[0].min_count > 1)
+            world.doom = DOOM_NONE;
         world.doom_step = (int64_t)draw((uint64_t)world.scenario.last_step);
-        world.coverage.doomed++;
+        world.coverage.doomed += world.doom != DOOM_NONE;
     }
     for (int task = 0; task < SIM_SHARDS_MAX; task++) {
         world.disks[task].journal = must(json_object());
