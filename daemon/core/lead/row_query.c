@@ -75,7 +75,8 @@ enum status row_query_advance(struct row_query *query, struct job *job, struct m
         return err->status;
     if (!job_has_values(job))
         return STATUS_OK;
-    if (query->find.id == 0 || query->generation != job->recovery.generation)
+    if (query->generation != job->recovery.generation ||
+        (query->find.id == 0 && query->find.step != job->slots.step))
         return ask(query, job, err);
     if (query->owed > 0)
         return STATUS_OK;

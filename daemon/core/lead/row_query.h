@@ -1,5 +1,6 @@
 /* A client's question for the rows of some keys. Each shard gives those that it has at the job's
- * step. Training goes on meanwhile, so if a shard has moved on, all are asked again. */
+ * step. Training goes on meanwhile, so if a shard has moved on, all are asked again
+ * once the job has. */
 #ifndef PSD_CORE_ROW_QUERY_H
 #define PSD_CORE_ROW_QUERY_H
 
