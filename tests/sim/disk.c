@@ -162,6 +162,7 @@ void disk_perform(int shard, struct disk_job *job)
         break;
     case DISK_PRUNE:
         prune(disk, job->ids, job->id_count);
+        job->needs_base = one_in(16);
         break;
     case DISK_READ_FROZEN:
         if (disk->frozen_count != job->frozen.count)

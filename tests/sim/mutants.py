@@ -11,6 +11,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 SCHEDULES = 20000
 SHARD, LEAD = "daemon/core/shard/", "daemon/core/lead/"
+ROWS = SHARD + "rows/"
 
 # What is wrong, where, the right code and the wrong code.
 MUTANTS = [
@@ -78,6 +79,39 @@ MUTANTS = [
     ("a finished job takes its lost output for granted", LEAD + "job.c",
      "!host->output_is_intact(host->context, declaration, outcome_digest(result))",
      "!host->output_is_intact(host->context, declaration, outcome_digest(result)) && false"),
+    ("a takeover reads rows that its step has already changed", ROWS + "table.c",
+     "trains && version < table->version;", "trains && version < table->version - 1;"),
+    ("the undo map has a gradient for a key without a row", ROWS + "table.c",
+     "memset(gradients[moving], 0, values_size(table));", ";"),
+    ("a row that the version before still needs is swept", ROWS + "table.c",
+     "kind, table->version - 1);", "kind, table->version);"),
+    ("a look-up of the next version is answered from this one", ROWS + "lookups.c",
+     "if (lookup->step > tables->version) {", "if (lookup->step > tables->version + 1) {"),
+    ("an expired count still counts", ROWS + "table.c",
+     "living(table, MAP_COUNTS, count_number, version);",
+     "living(table, MAP_COUNTS, count_number, 0);"),
+    ("the best rows expire while training goes on", ROWS + "table.c",
+     "kind == MAP_ROWS && table->best != NO_BEST;", "false;"),
+    ("a slot's rows count once for each copy of it", SHARD + "barrier.c",
+     "if (ends) tally->slots[slot].rows = rows; else",
+     "if (rows && tally->slots[slot].rows) { rows->next = tally->slots[slot].rows; } "
+     "if (rows) tally->slots[slot].rows = rows; else"),
+    ("a shard closes a step before a slot's rows are in", "common/client/core_push.c",
+     "gradient->is_ended ? 0 : MAX_OF(first_final, 1);", "first_final;"),
+    ("a record that a removal moves drops out of the delta", ROWS + "record_map.c",
+     "swap_mark(map, number, last_changed);", "swap_mark(map, number, false);"),
+    ("a delta rests on the checkpoint that was restored, not on the last", ROWS + "deltas.c",
+     "tables->saved = id; tables->can_extend = true;",
+     "if (!tables->can_extend) tables->saved = id; tables->can_extend = true;"),
+    ("a new base has only the changed records", ROWS + "deltas.c",
+     "record_map_mark_all(map_at(tables, map));", ";"),
+    ("a restore forgets which rows were the best", ROWS + "deltas.c",
+     "tables_set_versions(tables, id.step, best);",
+     "tables_set_versions(tables, id.step, NO_BEST);"),
+    ("a restore forgets the rows' optimizer state", ROWS + "table.c",
+     "kind == MAP_ROWS && !with_state;", "kind == MAP_ROWS;"),
+    ("the merge goes on without a shard's next rows", LEAD + "merge.c",
+     "else if (rows_to_come(merge, shard) > 0)", "else if (false)"),
 ]
 
 

@@ -26,13 +26,6 @@ void records_write(struct disk *disk, struct disk_job *job)
     *stored = (struct stored_part){disk->parts, job->part};
     disk->parts = stored;
     world.coverage.split_deltas += job->part->number == 1;
-    bool is_listed = job->part->parent.generation == 0;
-    for (int shard = 0; !is_listed && shard < job->part->shards; shard++) {
-        const struct stored *it = world.disks[shard].checkpoints;
-        while (it && memcmp(&it->snapshot->id, &job->part->parent, sizeof job->part->parent) != 0)
-            it = it->next;
-        world.coverage.uncommitted_parents += is_listed = !it;
-    }
     job->part = NULL;
 }
 

@@ -178,8 +178,8 @@ struct coverage {
         stops_rolled_back, best_exports, rewrites, auc_stops, last_histories, doomed, clipped,
         unclipped, rate_cuts, lost_in_measuring, frozen_reads, frozen_sources_lost,
         terminated_in_last_validation, undo_reads, forecast_reads, useless_reads, best_reads,
-        delta_restores, uncommitted_parents, split_deltas, admissions, expiries, row_exports,
-        outputs_begun_again, jobs_of_rows_alone;
+        delta_restores, split_deltas, admissions, expiries, row_exports, outputs_begun_again,
+        jobs_of_rows_alone;
 };
 
 struct world {

@@ -232,8 +232,8 @@ static enum status copy(struct shard *shard, const struct message *order, struct
     }
     snapshot_free(shard->copied); /* Of an attempt that another shard has spoilt. */
     shard->copied = snapshot;
-    shard->is_copying = snapshot->has_tables;
-    shard->delta = (struct delta){.id = snapshot->id};
+    if ((shard->is_copying = snapshot->has_tables))
+        shard->delta = delta_begin(shard->barrier->tables, snapshot->id);
     shard->order_id = order->id;
     go_on_saving(shard);
     return STATUS_OK;
@@ -411,6 +411,8 @@ void shard_disk_done(struct shard *shard, struct disk_job *job)
     } else if (job->work == DISK_READ_RECORDS) {
         take_records(shard, job);
     } else if (job->work == DISK_PRUNE) {
+        if (job->needs_base && shard->barrier->tables)
+            shard->barrier->tables->can_extend = false;
         if (job->status != STATUS_OK)
             say(shard->node, LEVEL_WARNING, "cannot delete old checkpoints: %s", job->error.text);
     } else if (job->status != STATUS_OK) {

@@ -23,12 +23,23 @@ static bool copy_changed(struct delta *delta, struct record_map *map, size_t cou
     return true;
 }
 
+struct delta delta_begin(struct tables *tables, struct checkpoint_id id)
+{
+    struct delta delta = {id,
+                          .parent = tables->can_extend ? tables->saved : (struct checkpoint_id){0}};
+    for (size_t map = 0; !tables->can_extend && map < tables->count * MAP_KINDS; map++)
+        record_map_mark_all(map_at(tables, map));
+    tables->saved = id;
+    tables->can_extend = true;
+    return delta;
+}
+
 struct record_part *delta_copy_part(struct delta *delta, struct tables *tables,
                                     const struct node *node)
 {
     size_t maps = tables->count * MAP_KINDS, room = PART_BYTES;
     struct record_part *part = must(calloc(1, sizeof *part + maps * sizeof *part->runs));
-    *part = (struct record_part){delta->id,          tables->saved,
+    *part = (struct record_part){delta->id,          delta->parent,
                                  node->options.task, node->config->cluster.shards,
                                  delta->parts++,     .run_count = maps};
     for (size_t map = 0; map < maps; map++) {
@@ -48,7 +59,6 @@ struct record_part *delta_copy_part(struct delta *delta, struct tables *tables,
         room -= count * map->stride;
     }
     part->is_last = true;
-    tables->saved = delta->id;
     return part;
 }
 
@@ -84,6 +94,7 @@ enum status restoration_begin(struct restoration *restoration, const struct node
     tables_set_versions(tables, id.step, best);
     tables->optimizer_since = restoration->keeps_state ? since : id.step;
     tables->saved = id;
+    tables->can_extend = restoration->keeps_state;
     return STATUS_OK;
 }
 
@@ -103,20 +114,15 @@ enum status restoration_check(const struct restoration *restoration, const struc
                 : error_set(err, STATUS_FAILED, "the checkpoint's rows do not fit its tables");
 }
 
-/* Records of another layout or size cannot be built on, so the next checkpoint then has them all.
- */
 enum status restoration_take(struct restoration *restoration, const struct disk_job *read,
                              struct error *err)
 {
     struct tables *tables = restoration->tables;
-    bool starts_anew = read->is_resharded || !restoration->keeps_state;
-    if (starts_anew)
-        tables->saved = (struct checkpoint_id){0};
+    tables->can_extend &= !read->is_resharded;
     if (read->run.count > 0 &&
         !table_restore(&tables->all[read->map / MAP_KINDS], read->map % MAP_KINDS, &read->run,
                        restoration->keeps_state,
-                       (float)tables->config->optimizer.embeddings.initial_accumulator,
-                       starts_anew))
+                       (float)tables->config->optimizer.embeddings.initial_accumulator))
         return tables_out_of_memory(tables, err);
     return STATUS_OK;
 }

@@ -8,12 +8,13 @@
 
 /* How far the copying has got. The tables must not change until it has ended. */
 struct delta {
-    struct checkpoint_id id;
+    struct checkpoint_id id, parent;
     int parts;
     size_t map;
     uint32_t next_record;
 };
 
+struct delta delta_begin(struct tables *tables, struct checkpoint_id id);
 /* The next part, which may be the last. NULL when out of memory. The caller owns it. */
 struct record_part *delta_copy_part(struct delta *delta, struct tables *tables,
                                     const struct node *node);

@@ -250,6 +250,12 @@ struct record *record_map_touch(struct record_map *map, uint32_t number, int64_t
     return record;
 }
 
+void record_map_mark_all(struct record_map *map)
+{
+    for (uint32_t number = 0; number < map->count; number++)
+        swap_mark(map, number, true);
+}
+
 uint32_t record_map_take_changed(struct record_map *map, uint32_t from)
 {
     uint32_t full = UINT32_C(1) << map->block_shift;

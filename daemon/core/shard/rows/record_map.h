@@ -59,6 +59,7 @@ void record_map_remove(struct record_map *map, uint32_t number);
 
 /* Gives the record a new version, and marks it as changed. */
 struct record *record_map_touch(struct record_map *map, uint32_t number, int64_t version);
+void record_map_mark_all(struct record_map *map);
 /* Finds the first marked record from `from` on and unmarks it. RECORD_NONE if there is none. */
 uint32_t record_map_take_changed(struct record_map *map, uint32_t from);
 size_t record_map_count_changed(const struct record_map *map);

@@ -70,7 +70,7 @@ static bool is_spent(const struct table *table, const struct record *count)
 }
 
 bool table_restore(struct table *table, enum map_kind kind, const struct record_run *run,
-                   bool with_state, float first_state, bool as_changed)
+                   bool with_state, float first_state)
 {
     struct record_map *map = &table->maps[kind];
     bool resets = kind == MAP_ROWS && !with_state;
@@ -85,8 +85,6 @@ bool table_restore(struct table *table, enum map_kind kind, const struct record_
         memcpy(record, stored, resets ? sizeof *record + values_size(table) : map->stride);
         if (resets)
             reset_state(table, record, first_state);
-        if (as_changed)
-            record_map_touch(map, number, stored->version);
     }
     return true;
 }

@@ -33,10 +33,10 @@ void table_fini(struct table *table);
 
 /* Gives a key its row at version 0, unless it has one. False when out of memory. */
 bool table_install(struct table *table, int64_t key, const float *values, float first_state);
-/* Takes in a checkpoint's records. Rows without `with_state` get fresh state, and with `as_changed`
- * the next checkpoint holds them all. False when out of memory. */
+/* Takes in a checkpoint's records. Rows without `with_state` get fresh state. False when out of
+ * memory. */
 bool table_restore(struct table *table, enum map_kind kind, const struct record_run *run,
-                   bool with_state, float first_state, bool as_changed);
+                   bool with_state, float first_state);
 
 /* The values of that record of MAP_ROWS, at a version that can be read; NULL if it was no row then.
  */

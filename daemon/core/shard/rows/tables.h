@@ -33,7 +33,8 @@ struct tables {
     int64_t version, oldest, best; /* The second is the oldest that can be read. */
     int64_t optimizer_since;       /* The step at which the rows' state was last fresh. */
     bool is_summed;                /* Each table's `step` has the gradients of `version`. */
-    struct checkpoint_id saved;    /* The marks of change count from this; zeros for never. */
+    struct checkpoint_id saved;    /* The marks of change count from this. */
+    bool can_extend;               /* The next checkpoint may rest on that one. */
 };
 
 /* Empty, at version 0. The declaration has been accepted before. */
