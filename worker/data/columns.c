@@ -14,10 +14,8 @@ static void forget_gap_words(struct names *words)
     *words = (struct names){0};
 }
 
-void columns_free(struct schema_columns *columns)
+void columns_clear(struct schema_columns *columns)
 {
-    if (!columns)
-        return;
     for (size_t i = 0; columns->features && i < columns->count; i++)
         column_fini(&columns->features[i]);
     free(columns->features);
@@ -28,13 +26,21 @@ void columns_free(struct schema_columns *columns)
     free(columns->keys);
     free(columns->key_names);
     column_fini(&columns->label);
-    free(columns->format.encoding);
-    free(columns->format.delimiter);
-    forget_gap_words(&columns->format.missing_values);
     free(columns->means);
     free(columns->deviations);
     vocabulary_fini(&columns->classes);
     free(columns->target_means);
+    *columns = (struct schema_columns){.format = columns->format};
+}
+
+void columns_free(struct schema_columns *columns)
+{
+    if (!columns)
+        return;
+    columns_clear(columns);
+    free(columns->format.encoding);
+    free(columns->format.delimiter);
+    forget_gap_words(&columns->format.missing_values);
     free(columns);
 }
 
@@ -60,6 +66,12 @@ bool columns_remember_format(struct schema_columns *columns, const struct format
     }
     return replace(&columns->format.encoding, format->encoding) &&
            replace(&columns->format.delimiter, format->delimiter);
+}
+
+void columns_take_table_settings(struct schema_columns *columns, const struct data_config *config)
+{
+    columns->missing = config->missing;
+    columns->standardise = config->normalize != NORMALIZE_NONE;
 }
 
 enum status columns_from_array(struct schema_columns *columns, const struct array *array,

@@ -43,12 +43,18 @@ static inline const struct column *columns_read_at(const struct schema_columns *
 
 void columns_free(struct schema_columns *columns);
 
+/* Empties them, but for their format. */
+void columns_clear(struct schema_columns *columns);
+
 /* Give empty `columns` the training file's columns, in the roles that `config` names. A feature
  * that it does not call categorical counts as a number until its kind is settled. */
 enum status columns_from_table(struct schema_columns *columns, const struct table *table,
                                const struct config *config, struct error *err);
 enum status columns_from_array(struct schema_columns *columns, const struct array *array,
                                const struct data_config *config, struct error *err);
+
+/* The part of columns_from_table that needs no table. */
+void columns_take_table_settings(struct schema_columns *columns, const struct data_config *config);
 
 /* Checks that the table's key columns are those of model.init, and puts them in its order. */
 enum status columns_follow_keys(struct schema_columns *columns, const struct schema_columns *base,

@@ -125,10 +125,17 @@ static enum status read_again(struct part *part, struct reader *reader, struct e
     return value_check_mark(&reader->table, err);
 }
 
-static enum status reload(struct part *part, const struct schema_columns *columns,
-                          struct error *err)
+struct rereading {
+    struct part *part;
+    const struct schema_columns *columns;
+};
+
+static enum status parse(void *context, const struct rows_file *to, struct error *err)
 {
-    part->reread = (struct rows){.stride = columns->count * sizeof(float)};
+    const struct rereading *rereading = context;
+    struct part *part = rereading->part;
+    const struct schema_columns *columns = rereading->columns;
+    part->reread = (struct rows){.stride = columns->count * sizeof(float), .file = to};
     enum status status = STATUS_OK;
     for (size_t file = 0; file < part->paths.count && status == STATUS_OK; file++) {
         struct reader reader;
@@ -142,9 +149,40 @@ static enum status reload(struct part *part, const struct schema_columns *column
     }
     if (status != STATUS_OK)
         return part_explain_failure(part, err);
-    if (part->reread.count != part->rows.count)
-        return changed(part_name(part), err);
-    if (rows_finish(&part->reread, err))
+    return part->reread.count == part->rows.count ? rows_finish(&part->reread, err)
+                                                  : changed(part_name(part), err);
+}
+
+static json_t *note(void *context)
+{
+    const struct rereading *rereading = context;
+    return json_integer(rereading->part->unknown_categories);
+}
+
+static bool recall(void *context, json_t *notes)
+{
+    const struct rereading *rereading = context;
+    struct part *part = rereading->part;
+    if (part->reread.count != part->rows.count ||
+        part->reread.stride != rereading->columns->count * sizeof(float))
+        return false;
+    part->unknown_categories = json_integer_value(notes);
+    return true;
+}
+
+static enum status reload(struct part *part, const struct schema_columns *columns,
+                          struct error *err)
+{
+    struct rereading rereading = {part, columns};
+    struct cache_task task = {.context = &rereading,
+                              .rows = &part->reread,
+                              .parse = parse,
+                              .note = note,
+                              .recall = recall};
+    bool is_training = part->options.source == &part->options.config->data.train;
+    fingerprint_add_text(&task.subject, is_training ? "training, settled" : "evaluation, settled");
+    fingerprint_add(&task.settings, part->left_out, part->left_out_size);
+    if (part_fetch(part, columns, &task, err))
         return err->status;
     part->features = array_within(&part->reread, 0, columns->count);
     return STATUS_OK;

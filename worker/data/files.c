@@ -7,6 +7,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "worker/data/cache_folder.h"
+
 #define TASK_MARK "{task}"
 #define ANY_TASK "[0-9]*"
 #define WILDCARDS "*?["
@@ -60,7 +62,9 @@ static char *escape_folders(char *path)
 static bool is_written(const struct config *config, const char *path)
 {
     return (config->train.output && strcmp(path, config->train.output) == 0) ||
-           (config->train.history && strcmp(path, config->train.history) == 0);
+           (config->train.history && strcmp(path, config->train.history) == 0) ||
+           (config->data.cache_dir && strcmp(path, config->data.cache_dir) == 0) ||
+           strstr(basename(path), CACHE_SUFFIX);
 }
 
 /* Takes over `path`, which may be NULL for lack of memory. */

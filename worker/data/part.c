@@ -93,23 +93,30 @@ enum status part_explain_failure(const struct part *part, struct error *err)
 {
     if (err->status != STATUS_FAILED || strcmp(err->text, "out of memory") != 0)
         return err->status;
-    return error_set(err, STATUS_FAILED,
-                     "out of memory after %zu rows of %s; a table takes 4 bytes a cell in each "
-                     "worker, so split it among them with {task}, list columns under data.ignore, "
-                     "or save it as .npy, which is mapped and may be larger than memory",
-                     part->reread.stride ? part->reread.count : part->rows.count,
-                     part->paths.count > 1 ? part->options.source->features : part_name(part));
+    return error_set(
+        err, STATUS_FAILED,
+        "out of memory after %zu rows of %s; %ssplit it among the workers with {task}, or list "
+        "columns under data.ignore",
+        part->reread.stride ? part->reread.count : part->rows.count, part_title(part),
+        part->options.config->data.cache_dir
+            ? ""
+            : "set data.cache_dir, so that the table is mapped and may be larger than memory, ");
 }
 
-enum status part_load(struct part *part, const struct part_options *options,
-                      struct schema_columns *columns, struct error *err)
+struct load {
+    struct part *part;
+    struct schema_columns *columns;
+    bool is_training;
+};
+
+static enum status parse(void *context, const struct rows_file *file, struct error *err)
 {
-    *part = (struct part){.options = *options};
-    bool is_training = columns->file_width == 0, is_whole = !options->source->per_task;
-    if (find_files(part, err))
-        return err->status;
+    const struct load *load = context;
+    struct part *part = load->part;
+    struct schema_columns *columns = load->columns;
+    bool is_training = load->is_training, is_whole = !part->options.source->per_task;
     for (;;) {
-        if (part_read(part, columns, is_training, NULL, err))
+        if (part_read(part, columns, is_training, file, err))
             return part_explain_failure(part, err);
         if (!(is_training && move_label(part, columns)) &&
             !survey_revise(&part->survey, &part->features, columns->missing, is_whole))
@@ -121,6 +128,40 @@ enum status part_load(struct part *part, const struct part_options *options,
     return !is_training || is_whole || survey_list_numbers(&part->survey, &part->features)
                ? STATUS_OK
                : error_no_memory(err);
+}
+
+static json_t *note(void *context)
+{
+    const struct load *load = context;
+    return part_to_json(load->part, load->columns);
+}
+
+static bool recall(void *context, json_t *notes)
+{
+    const struct load *load = context;
+    if (part_from_json(load->part, load->columns, notes))
+        return true;
+    forget_rows(load->part);
+    survey_fini(&load->part->survey);
+    load->part->label_is_moved = false;
+    if (load->is_training)
+        columns_clear(load->columns);
+    return false;
+}
+
+enum status part_load(struct part *part, const struct part_options *options,
+                      struct schema_columns *columns, struct error *err)
+{
+    *part = (struct part){.options = *options};
+    struct load load = {part, columns, .is_training = columns->file_width == 0};
+    if (find_files(part, err))
+        return err->status;
+    if (part->labels_path) /* Arrays need no parsing. */
+        return parse(&load, NULL, err);
+    struct cache_task task = {
+        .context = &load, .rows = &part->rows, .parse = parse, .note = note, .recall = recall};
+    fingerprint_add_text(&task.subject, load.is_training ? "training" : "evaluation");
+    return part_fetch(part, columns, &task, err);
 }
 
 void part_fini(struct part *part)

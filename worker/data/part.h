@@ -11,6 +11,7 @@
 #include "common/base/error.h"
 #include "common/config/config.h"
 #include "common/job/digest.h"
+#include "worker/data/cache.h"
 #include "worker/data/survey.h"
 
 /* A place among several files is the file's index, shifted by this, plus the place in it. */
@@ -74,6 +75,12 @@ static inline const char *part_name(const struct part *part)
     return part->paths.names[0];
 }
 
+/* For a message about all its files. */
+static inline const char *part_title(const struct part *part)
+{
+    return part->paths.count > 1 ? part->options.source->features : part_name(part);
+}
+
 static inline bool part_leaves_out(const struct part *part, size_t row)
 {
     return row < part->left_out_size && part->left_out[row];
@@ -102,6 +109,20 @@ enum status part_open(const struct part *part, size_t file, const struct schema_
 
 /* Replaces a bare "out of memory" with the file and the ways out. Returns the error's status. */
 enum status part_explain_failure(const struct part *part, struct error *err);
+
+/* part_notes.c. Completes a task that reads the part's files under these columns, and runs it. The
+ * caller has begun its fingerprints with what sets it apart from the part's other tasks. */
+enum status part_fetch(struct part *part, const struct schema_columns *columns,
+                       struct cache_task *task, struct error *err);
+
+/* part_notes.c. What part_load found in a table beside the rows, and its classes alone, as
+ * [[NAME, ROWS, PLACE], ...]. New values, or NULL when out of memory. */
+json_t *part_to_json(const struct part *part, const struct schema_columns *columns);
+json_t *part_classes_to_json(const struct part *part);
+
+/* part_notes.c. Completes a part that has only its paths and rows, and `columns` if they are empty.
+ * False if it is damaged, or when out of memory; both may then be half filled. */
+bool part_from_json(struct part *part, struct schema_columns *columns, json_t *json);
 
 /* conform.c. Makes the features those of the settled `columns`, reading the files again if need be.
  * sources[i] is the surveyed feature that columns->features[i] was; NULL if they are unrelated. */

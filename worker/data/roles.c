@@ -153,8 +153,7 @@ enum status columns_from_table(struct schema_columns *columns, const struct tabl
                          "semicolons, tabs, bars or spaces, or by what data.delimiter names",
                          table->name);
     columns->file_width = width;
-    columns->missing = config->data.missing;
-    columns->standardise = config->data.normalize != NORMALIZE_NONE;
+    columns_take_table_settings(columns, &config->data);
     columns->features = calloc(width, sizeof *columns->features);
     columns->keys = calloc(width, sizeof *columns->keys);
     enum use *uses = calloc(width, sizeof *uses);

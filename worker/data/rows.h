@@ -9,7 +9,7 @@
 
 struct rows_file {
     int fd;
-    char *name; /* For messages. */
+    const char *name; /* For messages. */
 };
 
 /* It starts with `stride`, and with `file` unless the rows are to stay in memory. Zeroed, it is fit

@@ -63,6 +63,9 @@ enum status layout_derive_widths(struct schema *schema, struct error *err)
     schema->output_width =
         schema->loss == LOSS_CROSS_ENTROPY ? schema->class_count : schema->target_width;
     schema->target_means = columns->target_means;
+    for (size_t i = 0; columns->features && i < columns->count; i++)
+        if (column_input_count(&columns->features[i]) == 0)
+            return error_set(err, STATUS_INVALID, "the description of the data lacks categories");
     if (schema->input_width > DATA_WIDTH_MAX)
         return error_set(err, STATUS_INVALID,
                          "the categories make %zu inputs; the limit is %d, so list the columns "

@@ -35,7 +35,7 @@ enum status selection_split(struct selection *selection, double share, int64_t s
     size_t wanted = MIN_OF(MAX_OF(rounded, 1), count - 1);
     bool *chosen = calloc(count, sizeof *chosen);
     uint32_t *kept = malloc(count * sizeof *kept);
-    held->rows = malloc(count * sizeof *held->rows);
+    held->rows = malloc(wanted * sizeof *held->rows);
     if (!chosen || !kept || !held->rows) {
         free(chosen);
         free(kept);

@@ -43,20 +43,10 @@ static json_t *summarise_training(const struct data *data)
 static json_t *summarise_set(const struct data *data, enum data_set set)
 {
     const struct part *part = &data->parts[set];
-    json_t *labels = json_array();
-    for (size_t i = 0; labels && i < part->classes.count; i++) {
-        const struct class_use *use = &part->class_uses[i];
-        if (json_array_append_new(labels,
-                                  json_pack("[sII]", part->classes.names[i], (json_int_t)use->rows,
-                                            (json_int_t)use->place))) {
-            json_decref(labels);
-            labels = NULL;
-        }
-    }
     return json_pack("{sI ss sb sb so so}", "rows", (json_int_t)data->selections[set].count,
                      "digest", part->digest, "table", part->is_table, "gaps",
-                     part->met_gap || part->left_out_count, "labels", labels, "faults",
-                     survey_faults(&part->survey));
+                     part->met_gap || part->left_out_count, "labels", part_classes_to_json(part),
+                     "faults", survey_faults(&part->survey));
 }
 
 enum status summary_write(struct data *data, struct error *err)

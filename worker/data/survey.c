@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "common/base/util.h"
+
 #define LISTED_COLUMNS_MAX 4096 /* Of more, the lists would not fit a summary. */
 
 bool survey_init(struct survey *survey, const struct schema_columns *columns, enum date_order order)
@@ -226,4 +228,67 @@ json_t *survey_faults(const struct survey *survey)
         return faults;
     json_decref(faults);
     return NULL;
+}
+
+static json_t *column_survey_to_json(const struct column_survey *column)
+{
+    const struct column *reading = &column->reading;
+    return json_pack("{si s[ifib] sI sb so sO* so}", "stance", column->stance, "reading",
+                     reading->kind, reading->origin, reading->date_order, reading->verbatim, "gaps",
+                     (json_int_t)column->gaps, "absent", column->absent, "tally",
+                     tally_to_json(&column->tally), "spellings", column->spellings, "fault",
+                     messages_to_json(&column->fault, 1));
+}
+
+json_t *survey_to_json(const struct survey *survey)
+{
+    json_t *columns = json_array();
+    for (size_t i = 0; columns && i <= survey->count; i++) {
+        if (json_array_append_new(
+                columns,
+                column_survey_to_json(i < survey->count ? &survey->features[i] : &survey->label))) {
+            json_decref(columns);
+            columns = NULL;
+        }
+    }
+    char *faults[] = {survey->shape_fault, survey->weight_fault, survey->mark_fault};
+    return json_pack("{so so sI}", "columns", columns, "faults",
+                     messages_to_json(faults, COUNT_OF(faults)), "misshapen_rows",
+                     (json_int_t)survey->misshapen_rows);
+}
+
+static bool column_survey_from_json(struct column_survey *column, json_t *json)
+{
+    int stance, kind, order, verbatim, absent;
+    json_int_t gaps;
+    json_t *tally, *spellings = NULL, *fault;
+    if (json_unpack(json, "{si s[iFib] sI sb so s?o so}", "stance", &stance, "reading", &kind,
+                    &column->reading.origin, &order, &verbatim, "gaps", &gaps, "absent", &absent,
+                    "tally", &tally, "spellings", &spellings, "fault", &fault))
+        return false;
+    column->stance = (enum stance)stance;
+    column->reading.kind = (enum column_kind)kind;
+    column->reading.date_order = (enum date_order)order;
+    column->reading.verbatim = verbatim;
+    column->gaps = gaps;
+    column->absent = absent;
+    column->spellings = json_incref(spellings);
+    return tally_merge(&column->tally, tally) && messages_from_json(fault, &column->fault, 1);
+}
+
+bool survey_from_json(struct survey *survey, const struct schema_columns *columns, json_t *json)
+{
+    const json_t *list = json_object_get(json, "columns");
+    char *faults[3] = {0};
+    if (!survey_init(survey, columns, DATE_ORDER_UNKNOWN))
+        return false;
+    bool ok = messages_from_json(json_object_get(json, "faults"), faults, COUNT_OF(faults));
+    survey->shape_fault = faults[0];
+    survey->weight_fault = faults[1];
+    survey->mark_fault = faults[2];
+    survey->misshapen_rows = json_integer_value(json_object_get(json, "misshapen_rows"));
+    for (size_t i = 0; ok && i <= survey->count; i++)
+        ok = column_survey_from_json(i < survey->count ? &survey->features[i] : &survey->label,
+                                     json_array_get(list, i));
+    return ok;
 }

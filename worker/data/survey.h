@@ -84,4 +84,9 @@ json_t *survey_spellings(const struct survey *survey);
 /* A new array of [FEATURE, TEXT], with -1 for what concerns no feature. NULL when out of memory. */
 json_t *survey_faults(const struct survey *survey);
 
+/* What a finished survey is still needed for: a new object, or NULL when out of memory; and, in
+ * place of survey_init, false if it is damaged or when out of memory. */
+json_t *survey_to_json(const struct survey *survey);
+bool survey_from_json(struct survey *survey, const struct schema_columns *columns, json_t *json);
+
 #endif

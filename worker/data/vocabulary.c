@@ -126,3 +126,25 @@ json_t *message_to_json(const char *text)
     text_printable(printable, sizeof printable, text);
     return json_stringn(printable, word_utf8_size(word_cell(printable)));
 }
+
+json_t *messages_to_json(char *const *texts, size_t count)
+{
+    json_t *json = json_array();
+    for (size_t i = 0; i < count; i++) {
+        if (json_array_append_new(json, texts[i] ? message_to_json(texts[i]) : json_null())) {
+            json_decref(json);
+            return NULL;
+        }
+    }
+    return json;
+}
+
+bool messages_from_json(const json_t *json, char **texts, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        const char *text = json_string_value(json_array_get(json, i));
+        if (text && !(texts[i] = strdup(text)))
+            return false;
+    }
+    return json_array_size(json) == count;
+}

@@ -40,4 +40,9 @@ void vocabulary_list(const struct vocabulary *vocabulary, char *text, size_t cap
 /* A message as a JSON string, though it may have been cut inside a character. */
 json_t *message_to_json(const char *text);
 
+/* The same for messages of which some are NULL: a new array, or NULL when out of memory; and false
+ * if it is anything else, or when out of memory. */
+json_t *messages_to_json(char *const *texts, size_t count);
+bool messages_from_json(const json_t *json, char **texts, size_t count);
+
 #endif

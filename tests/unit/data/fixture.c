@@ -1,17 +1,24 @@
 #include "tests/unit/data/fixture.h"
 
-#include <dirent.h>
+#include <ftw.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 #include <zlib.h>
 
 #include "common/base/text.h"
 #include "common/base/util.h"
+#include "common/job/tables.h"
+#include "worker/data/fingerprint.h"
+
+#define WORKERS_MAX 8
 
 struct layer_config last_layer;
 char *base;
 bool first_rules;
+char logged[VALUES_MAX];
 struct config job = {
     .cluster.workers = 1,
     .model = {.layers = &last_layer, .layer_count = 1, .loss = LOSS_MSE},
@@ -28,18 +35,18 @@ void fixture_enter(void)
     cr_assert(mkdtemp(folder) && chdir(folder) == 0);
 }
 
+static int remove_entry(const char *path, const struct stat *info, int type, struct FTW *walk)
+{
+    (void)info, (void)type, (void)walk;
+    return remove(path);
+}
+
 void fixture_leave(void)
 {
     free(base);
     while (loaded_count)
         data_free(loaded[--loaded_count]);
-    DIR *files = opendir(folder);
-    if (!files)
-        return;
-    for (struct dirent *file; (file = readdir(files));)
-        unlinkat(dirfd(files), file->d_name, 0);
-    closedir(files);
-    rmdir(folder);
+    nftw(folder, remove_entry, 4, FTW_DEPTH | FTW_PHYS);
 }
 
 void put_bytes(const char *path, const void *bytes, size_t size)
@@ -85,24 +92,111 @@ static struct schema *read_base(void)
     return schema;
 }
 
-enum status load_workers(struct data **workers, int count, struct error *err)
+static enum status load_and_finish(struct data **workers, int count, struct error *err)
 {
-    psd_bytes offers[8];
+    psd_bytes offers[WORKERS_MAX];
     job.cluster.workers = count;
     for (int task = 0; task < count; task++) {
-        cr_assert_lt(loaded_count, COUNT_OF(loaded));
         enum status status = data_load(
             &job,
             (struct data_options){.task = task, .base = read_base(), .first_rules = first_rules},
             &workers[task], err);
         if (status != STATUS_OK)
             return status;
-        loaded[loaded_count++] = workers[task];
         offers[task] = data_summary(workers[task]);
     }
     enum status status = data_finish(workers[0], data_is_split(workers[0]) ? offers : NULL, err);
     for (int task = 1; task < count; task++)
         cr_expect_eq(data_finish(workers[task], offers, err), status, "all workers end alike");
+    return status;
+}
+
+static enum status load_logging(struct data **workers, int count, struct error *err)
+{
+    int log = memfd_create("log", 0), kept = dup(STDERR_FILENO);
+    cr_assert(log >= 0 && kept >= 0 && dup2(log, STDERR_FILENO) >= 0);
+    for (int task = 0; task < count; task++)
+        workers[task] = NULL;
+    enum status status = load_and_finish(workers, count, err);
+    dup2(kept, STDERR_FILENO);
+    memset(logged, 0, sizeof logged);
+    cr_expect_geq(pread(log, logged, sizeof logged - 1, 0), 0);
+    close(log);
+    close(kept);
+    return status;
+}
+
+static void add_rows(struct fingerprint *print, const struct data *data, enum data_set set,
+                     int task)
+{
+    const struct schema *schema = data_schema(data);
+    size_t width = 1 + schema->input_width + schema->target_width;
+    float *values = calloc(width, sizeof *values);
+    int64_t keys[TABLES_MAX];
+    psd_rows rows = data_rows(data, set);
+    cr_assert(values);
+    for (int64_t row = 0; row < MIN_OF(rows.parts ? rows.parts[task] : rows.count, SHOWN_ROWS_MAX);
+         row++) {
+        if (set == SET_TRAIN && data_is_weighted(data))
+            data_gather_weights(data, &row, 1, values);
+        data_gather(data, set, &row, 1, values + 1, values + 1 + schema->input_width);
+        data_gather_keys(data, set, &row, 1, keys);
+        fingerprint_add(print, values, width * sizeof *values);
+        fingerprint_add(print, keys, schema->key_count * sizeof *keys);
+    }
+    free(values);
+}
+
+/* Of all that psd, the net and the user get to see. */
+static struct fingerprint outcome(struct data **workers, int count, enum status status,
+                                  const struct error *err)
+{
+    struct fingerprint print = {0};
+    fingerprint_add_text(&print, status ? err->text : NULL);
+    for (int task = 0; task < count && workers[task]; task++) {
+        const struct data *data = workers[task];
+        fingerprint_add(&print, data_summary(data).data, data_summary(data).size);
+        for (size_t i = 0; data_description(data, i); i++)
+            fingerprint_add_text(&print, data_description(data, i));
+        if (status != STATUS_OK)
+            continue;
+        char *schema = schema_to_json(data_schema(data));
+        fingerprint_add_text(&print, schema);
+        free(schema);
+        fingerprint_add_text(&print, data_departs_from_first_rules(data) ? "departs" : NULL);
+        for (int set = 0; set < SET_COUNT; set++)
+            add_rows(&print, data, set, task);
+    }
+    return print;
+}
+
+/* The first load meets whatever the test's earlier loads have left, so a setting that shapes the
+ * rows without making a cache stale shows here too. */
+static void expect_same_from_cache(int count, struct fingerprint expected)
+{
+    job.data.cache_dir = ".";
+    for (int round = 0; round < 2; round++) {
+        struct data *workers[WORKERS_MAX];
+        struct error err;
+        enum status status = load_logging(workers, count, &err);
+        cr_expect_str_eq(outcome(workers, count, status, &err).text, expected.text, "%s", logged);
+        cr_expect(!round || status || !strstr(logged, "building"), "%s", logged);
+        for (int task = 0; task < count; task++)
+            data_free(workers[task]);
+    }
+    job.data.cache_dir = NULL;
+}
+
+enum status load_workers(struct data **workers, int count, struct error *err)
+{
+    struct stat info;
+    cr_assert(count <= WORKERS_MAX && loaded_count + (size_t)count <= COUNT_OF(loaded));
+    enum status status = load_logging(workers, count, err);
+    for (int task = 0; task < count && workers[task]; task++)
+        loaded[loaded_count++] = workers[task];
+    bool is_pipe = stat(job.data.train.features, &info) == 0 && S_ISFIFO(info.st_mode);
+    if (!job.data.cache_dir && !is_pipe)
+        expect_same_from_cache(count, outcome(workers, count, status, err));
     return status;
 }
 

@@ -16,6 +16,7 @@ extern struct config job;
 extern struct layer_config last_layer;
 extern char *base; /* The schema of model.init, or NULL. It is freed when the test ends. */
 extern bool first_rules;
+extern char logged[VALUES_MAX]; /* By the last load. */
 
 /* These last as long as the block that they are in. */
 #define NAMES(...) \
@@ -42,7 +43,8 @@ void put_npy(const char *path, const char *descr, bool fortran, const char *shap
 struct data *load(void);
 struct data *load_text(const char *text);
 
-/* Loads the job on each of `count` workers, and exchanges their summaries. */
+/* Loads the job on each of `count` workers, and exchanges their summaries. Unless the test has
+ * set data.cache_dir, it expects the same outcome from building a cache and from using one. */
 enum status load_workers(struct data **workers, int count, struct error *err);
 
 /* Expects STATUS_INVALID, with `words` in the message. */
