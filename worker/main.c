@@ -134,6 +134,7 @@ static void *await_signal(void *report)
 static void watch_signals(struct report *report)
 {
     signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
     sigset_t signals = ending_signals(), before;
     pthread_sigmask(SIG_BLOCK, &signals, &before);
     pthread_t thread;

@@ -11,6 +11,7 @@ SYSTEM_TESTS := test-deb test-systemd test-slurm test-mpi
 test:
 	@scripts/install-deps build demo test fuzz
 	@+$(REMAKE) -s all
+	@+$(REMAKE) -s $(RATINGS) || echo 'without the ratings, their test is skipped' >&2
 	@+failed=; \
 	for target in unit unit-sanitized fuzz-replay cluster-tests $(TEST_TARGETS); do \
 	    echo "== make $$target"; \

@@ -210,7 +210,7 @@ def test_factorisation_of_a_headerless_file_of_texts_finds_what_only_pairs_show(
         "model": {"embeddings": {"columns": [0, 1], "dim": 2, "interaction": "fm"},
                   "layers": [{"units": 1}], "loss": "mse"},
         "data": {"train": "train.csv", "test": "train.csv", "header": False}, "train.epochs": 30})
-    cells = [(f"ü {a}", f"i{b}" if b else "", (-1) ** (a + b)) for a in range(10) for b in range(10)]
+    cells = [(f"ü {a}", "i" * b, (-1) ** (a + b)) for a in range(10) for b in range(10)]
     write(job.folder / "train.csv", cells, header="")
     assert job.run()["test_rmse"] < 0.05
     assert job.weights()["embeddings.1.weight"].shape == (10, 2)

@@ -354,13 +354,17 @@ static void weight_gradient(const struct net_layer *layer, struct operand input,
     }
 }
 
-/* Takes the first layer's deltas back to the embedded inputs, row by row as they came. */
+/* Takes the first layer's deltas back to the embedded inputs, row by row as they came, and adds
+ * that to any gradient of their pairs. */
 static void embedded_gradient(struct net *net, const float *parameters, size_t rows)
 {
+    size_t width = net->inputs - net->plain_inputs;
     struct operand weights = layer_weights(net->layers, parameters);
     weights.values += net->plain_inputs;
-    multiply((struct operand){net->deltas[0], rows, true}, weights, rows, net->layers->units,
-             net->inputs - net->plain_inputs, has_pairs(net) ? 1 : 0, net->embedded_gradient);
+    if (!has_pairs(net))
+        memset(net->embedded_gradient, 0, rows * width * sizeof(float));
+    multiply((struct operand){net->deltas[0], rows, true}, weights, rows, net->layers->units, width,
+             1, net->embedded_gradient);
 }
 
 double net_gradient(struct net *net, const float *parameters, const struct net_batch *batch,
