@@ -259,6 +259,78 @@ Test(control, values_outside_the_model_are_refused)
     cr_assert_null(client.model.values);
 }
 
+static struct {
+    int beginnings;
+    size_t count;
+    int64_t keys[4];
+} taken;
+
+static enum status begin_taking(void *context, const struct declaration *declaration,
+                                const struct table_summary *summaries, struct error *failure)
+{
+    (void)context, (void)declaration, (void)summaries, (void)failure;
+    taken.beginnings++;
+    taken.count = 0;
+    return STATUS_OK;
+}
+
+static enum status take(void *context, size_t table, const void *keys, const void *values,
+                        size_t count, struct error *failure)
+{
+    (void)context, (void)table, (void)values, (void)failure;
+    memcpy(taken.keys + taken.count, keys, count * sizeof *taken.keys);
+    taken.count += count;
+    return STATUS_OK;
+}
+
+static void *export_model(void *unused)
+{
+    struct row_sink sink = {NULL, begin_taking, take};
+    client.status = control_export(client.control, &sink, &client.model, &client.err);
+    return unused;
+}
+
+/* No variables, an empty table, and one of two rows. */
+static void begin_tables(void)
+{
+    static const char json[] =
+        "{\"variables\": [], \"rows\": {\"train\": 1}, \"tables\": "
+        "[{\"name\": \"a\", \"width\": 1}, {\"name\": \"b\", \"width\": 2}]}";
+    static const struct table_summary summaries[] = {{.rows = 0}, {.rows = 2}};
+    hear_request(1);
+    cr_assert(heard.op == OP_MODEL && heard.tables);
+    SAY(.type = MSG_REPLY, .id = 1, .size = sizeof json - 1, .payload = json);
+    SAY(.type = MSG_SUMMARY, .id = 1, .size = sizeof summaries, .payload = summaries);
+}
+
+static void send_rows(int64_t key, int64_t count)
+{
+    SAY(.type = MSG_ROWS, .id = 1, .table = 1, .size = 16 * count, .payload = (int64_t[6]){key});
+}
+
+Test(control, an_export_starts_its_rows_over_after_a_break)
+{
+    begin(export_model);
+    begin_tables();
+    send_rows(5, 1);
+    link_close(lead);
+    begin_tables();
+    send_rows(6, 1);
+    send_rows(7, 1);
+    expect_end(STATUS_OK, "");
+    cr_assert(taken.beginnings == 2 && taken.count == 2);
+    cr_assert(taken.keys[0] == 6 && taken.keys[1] == 7);
+}
+
+Test(control, more_rows_than_were_announced_are_refused)
+{
+    begin(export_model);
+    begin_tables();
+    send_rows(5, 3);
+    expect_end(STATUS_FAILED, "malformed \"rows\"");
+    cr_assert_eq(taken.count, 0);
+}
+
 Test(control, a_value_that_is_too_long_is_refused)
 {
     static const double many[PSD_SHARED_MAX + 1];
