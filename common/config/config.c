@@ -54,9 +54,12 @@ static enum status rename_aliases(struct document *document, struct error *err)
 {
     struct node *optimizer = node_member(document->root, "optimizer");
     struct node *groups = node_member(optimizer, "groups");
+    struct node *rows = node_member(optimizer, "embeddings");
     if (rename_alias(node_member(document->root, "cluster"), "cluster", "workers", "worker", err) ||
         rename_alias(optimizer, "optimizer", "lr", "learning_rate", err) ||
-        rename_alias(optimizer, "optimizer", "eps", "epsilon", err))
+        rename_alias(optimizer, "optimizer", "eps", "epsilon", err) ||
+        rename_alias(rows, "optimizer.embeddings", "lr", "learning_rate", err) ||
+        rename_alias(rows, "optimizer.embeddings", "eps", "epsilon", err))
         return STATUS_INVALID;
     for (struct node *group = groups ? groups->first : NULL; group; group = group->next)
         if (rename_alias(group, "a group", "lr", "learning_rate", err))

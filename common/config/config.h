@@ -18,8 +18,7 @@
 #define CONFIG_KEEP_MAX 100
 #define CONFIG_GROUPS_MAX 256
 #define TABLE_WIDTH_MAX 4096      /* Elements in a row of an embedding table. */
-#define TABLE_STEPS_MAX INT32_MAX /* In a job with tables, and so in min_count and expire_steps. \
-                                   */
+#define TABLE_STEPS_MAX INT32_MAX /* Of a job with tables; also min_count and expire_steps. */
 #define SHARED_VARIABLES_MAX 4096
 #define SHARED_NAME_MAX 128   /* Bytes. */
 #define SHARED_VALUES_MAX 256 /* Elements of one shared variable. */

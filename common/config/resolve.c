@@ -197,6 +197,10 @@ static enum status check_training(struct reader *reader)
         return refuse(reader, "model.loss",
                       "cross_entropy needs a unit for each class, but the last layer has one; "
                       "use units: auto, or binary_cross_entropy");
+    if (!config->model.embeddings.columns.count && is_given(reader, "model.embeddings.columns"))
+        return refuse(
+            reader, "model.embeddings.columns",
+            "model.embeddings.columns is empty; name a column, or remove model.embeddings");
     if (layers && !config->model.embeddings.columns.count &&
         is_given(reader, "optimizer.embeddings"))
         return refuse(
