@@ -10,6 +10,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "common/job/tables.h"
 #include "worker/data/data.h"
 #include "worker/data/stream.h"
 
@@ -54,6 +55,8 @@ static void gather_from(const struct data *data, enum data_set set)
     psd_rows rows = data_rows(data, set);
     for (int64_t row = 0; row < (rows.parts ? rows.parts[0] : rows.count); row++) {
         data_gather(data, set, &row, 1, values, values + inputs);
+        int64_t keys[TABLES_MAX];
+        data_gather_keys(data, set, &row, 1, keys);
         float weight = 1;
         if (set == SET_TRAIN && data_is_weighted(data))
             data_gather_weights(data, &row, 1, &weight);
@@ -96,7 +99,7 @@ static void run_data_job(const char *magic, size_t magic_size, const uint8_t *by
 
     bool is_array = magic_size > 0;
     struct layer_config layer = {0};
-    char *first = "0", *gaps[] = {"-", "-9"};
+    char *first = "0", *any = "*", *gaps[] = {"-", "-9"};
     size_t choice = size * 2654435761u >> 8;
     bool split = choice & 8, has_keys = !is_array && choice % 5 == 0;
     struct data_source source = {.features = split ? part : path, .per_task = split};
@@ -106,7 +109,9 @@ static void run_data_job(const char *magic, size_t magic_size, const uint8_t *by
         .model = {.layers = &layer,
                   .layer_count = 1,
                   .loss = (enum loss)(size % 3),
-                  .class_weight.balanced = size % 3 && choice & 16},
+                  .class_weight.balanced = size % 3 && choice & 16,
+                  .embeddings.columns = {choice & 8192 ? &any : &first,
+                                         choice % 3 == 0 && choice & 4096}},
         .data = {.train = source,
                  .test = choice & 32 ? source : (struct data_source){0},
                  .missing = (enum missing)(size / 3 % 4),
