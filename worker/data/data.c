@@ -7,6 +7,7 @@
 #include "worker/data/loaded.h"
 
 #define PREFETCH_ROWS 4
+#define ROWS_A_PROBE 64
 #define CACHE_LINE_BYTES 64
 
 bool data_is_split(const struct data *data)
@@ -155,8 +156,10 @@ enum status data_finish(struct data *data, const psd_bytes *offers, struct error
     merged_fini(&merged);
     if (status != STATUS_OK)
         return status;
-    rows_expect_shuffling(&data->parts[SET_TRAIN].rows);
-    rows_expect_shuffling(&data->parts[SET_TRAIN].reread);
+    if (data->config->train.shuffle) {
+        rows_expect_shuffling(&data->parts[SET_TRAIN].rows);
+        rows_expect_shuffling(&data->parts[SET_TRAIN].reread);
+    }
     return describe_data(data, err);
 }
 
@@ -191,12 +194,26 @@ const char *data_description(const struct data *data, size_t line)
     return json_string_value(json_array_get(data->description, line));
 }
 
+/* Of a table larger than memory, each row would wait for the disk in its turn. Asking for all at
+ * once costs a system call each, so a few are tried first. */
+static void request_rows(const struct rows *held, const struct selection *selection,
+                         const int64_t *rows, size_t count)
+{
+    bool waits = false;
+    for (size_t i = 0; i < count && !waits; i += ROWS_A_PROBE)
+        waits = rows_would_wait(held, selection_row(selection, (size_t)rows[i]));
+    for (size_t i = 0; i < count && waits; i++)
+        rows_request(held, selection_row(selection, (size_t)rows[i]));
+}
+
 void data_gather(const struct data *data, enum data_set set, const int64_t *rows, size_t count,
                  float *inputs, float *targets)
 {
     const struct schema *schema = data->schema;
     const struct selection *selection = &data->selections[set];
     const struct array *features = &selection->part->features;
+    request_rows(&selection->part->rows, selection, rows, count);
+    request_rows(&selection->part->reread, selection, rows, count);
     for (size_t i = 0; i < count && features->sparse.words; i++)
         sparse_bytes_prefetch_index(&features->sparse, selection_row(selection, (size_t)rows[i]));
     for (size_t i = 0; i < count; i++) {
@@ -218,8 +235,11 @@ void data_gather_keys(const struct data *data, enum data_set set, const int64_t 
 {
     const struct selection *selection = &data->selections[set];
     size_t key_count = data->schema->key_count;
-    for (size_t i = 0; key_count && i < count; i++) {
-        const struct rows *held = &selection->part->rows;
+    const struct rows *held = &selection->part->rows;
+    if (key_count == 0)
+        return;
+    request_rows(held, selection, rows, count);
+    for (size_t i = 0; i < count; i++) {
         if (i + PREFETCH_ROWS < count) {
             size_t next = selection_row(selection, (size_t)rows[i + PREFETCH_ROWS]);
             for (size_t at = 0; at < key_count * sizeof *keys; at += CACHE_LINE_BYTES)

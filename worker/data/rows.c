@@ -46,6 +46,7 @@ enum status rows_file_map(const struct rows_file *file, size_t size, struct rows
     unmap(rows);
     rows->bytes = mapping;
     rows->mapped = size;
+    rows->is_on_disk = true;
     return STATUS_OK;
 }
 
@@ -96,6 +97,24 @@ void rows_fini(struct rows *rows)
 
 void rows_expect_shuffling(const struct rows *rows)
 {
-    if (rows->bytes)
+    if (rows->is_on_disk)
         madvise(rows->bytes, rows->mapped, MADV_RANDOM);
+}
+
+static size_t page_start(size_t offset)
+{
+    return offset - offset % (size_t)getpagesize();
+}
+
+bool rows_would_wait(const struct rows *rows, size_t row)
+{
+    unsigned char state;
+    return rows->is_on_disk &&
+           mincore(rows->bytes + page_start(row * rows->stride), 1, &state) == 0 && !(state & 1);
+}
+
+void rows_request(const struct rows *rows, size_t row)
+{
+    size_t start = page_start(row * rows->stride);
+    madvise(rows->bytes + start, (row + 1) * rows->stride - start, MADV_WILLNEED);
 }

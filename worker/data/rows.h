@@ -3,6 +3,7 @@
 #ifndef PSD_DATA_ROWS_H
 #define PSD_DATA_ROWS_H
 
+#include <stdbool.h>
 #include <stddef.h>
 
 #include "common/base/error.h"
@@ -19,6 +20,7 @@ struct rows {
     const struct rows_file *file; /* They are written from its start. NULL once finished. */
     unsigned char *bytes;         /* Until they are finished, only those not yet written. */
     size_t used, mapped;
+    bool is_on_disk; /* `bytes` maps a file. */
 };
 
 /* Points *row at a new row, which the caller fills before it adds the next. */
@@ -33,6 +35,10 @@ static inline const unsigned char *rows_at(const struct rows *rows, size_t row)
 
 /* Says that from now on they are read in no order, so that reading ahead on disk is a waste. */
 void rows_expect_shuffling(const struct rows *rows);
+
+/* Whether using the row now would wait for the disk; and, without waiting, asks the disk for it. */
+bool rows_would_wait(const struct rows *rows, size_t row);
+void rows_request(const struct rows *rows, size_t row);
 
 enum status rows_file_write(const struct rows_file *file, const void *bytes, size_t size,
                             size_t offset, struct error *err);

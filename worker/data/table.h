@@ -42,6 +42,7 @@ enum oddity {
     ODDITY_BLANK_LINE,
     ODDITY_CODES,
     ODDITY_GAP_AS_CLASS,
+    ODDITY_ROUNDED_ID,
     ODDITY_COUNT,
 };
 

@@ -136,6 +136,20 @@ size_t value_read_plain(const struct table *table, const size_t *columns, size_t
     return i;
 }
 
+/* As in 1.23457E+15, which a spreadsheet makes of a long id, and pandas of one beside a gap. */
+static void doubt_id(struct table *table, size_t column, struct cell id)
+{
+    struct number number;
+    struct error warning;
+    if (id.size < strlen("1e+05") || id.text[id.size - 3] != '+' ||
+        table->warnings[ODDITY_ROUNDED_ID] || !number_parse(id.text, id.size, &number))
+        return;
+    table_blame(table, column, &warning,
+                ", which looks like an id that was saved as a rounded number; it is read as text, "
+                "so write ids with all their digits");
+    table_warn(table, ODDITY_ROUNDED_ID, warning.text);
+}
+
 enum status value_read_keys(struct table *table, const size_t *columns, size_t count, int64_t *keys,
                             struct error *err)
 {
@@ -149,6 +163,7 @@ enum status value_read_keys(struct table *table, const size_t *columns, size_t c
         } else if (!ends_in_digit(id) && cell_is_gap(id)) {
             id.size = 0;
         }
+        doubt_id(table, columns[i], id);
         keys[i] = table_key_of(id.text, id.size);
     }
     return STATUS_OK;

@@ -146,5 +146,5 @@ bool messages_from_json(const json_t *json, char **texts, size_t count)
         if (text && !(texts[i] = strdup(text)))
             return false;
     }
-    return json_array_size(json) == count;
+    return json_is_array(json);
 }

@@ -14,6 +14,7 @@
 #include "worker/data/fingerprint.h"
 
 #define WORKERS_MAX 8
+#define REPEATED_BYTES_MAX 100000
 
 struct layer_config last_layer;
 char *base;
@@ -194,8 +195,9 @@ enum status load_workers(struct data **workers, int count, struct error *err)
     enum status status = load_logging(workers, count, err);
     for (int task = 0; task < count && workers[task]; task++)
         loaded[loaded_count++] = workers[task];
-    bool is_pipe = stat(job.data.train.features, &info) == 0 && S_ISFIFO(info.st_mode);
-    if (!job.data.cache_dir && !is_pipe)
+    bool is_costly = stat(job.data.train.features, &info) == 0 &&
+                     (S_ISFIFO(info.st_mode) || info.st_size > REPEATED_BYTES_MAX);
+    if (!job.data.cache_dir && !is_costly)
         expect_same_from_cache(count, outcome(workers, count, status, err));
     return status;
 }

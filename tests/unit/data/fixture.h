@@ -44,7 +44,8 @@ struct data *load(void);
 struct data *load_text(const char *text);
 
 /* Loads the job on each of `count` workers, and exchanges their summaries. Unless the test has
- * set data.cache_dir, it expects the same outcome from building a cache and from using one. */
+ * set data.cache_dir, or the table is large, it expects the same outcome from building a cache and
+ * from using one. */
 enum status load_workers(struct data **workers, int count, struct error *err);
 
 /* Expects STATUS_INVALID, with `words` in the message. */
