@@ -256,6 +256,8 @@ def clipped(table):
 
 @pytest.mark.parametrize("model, backward, expected", [
     (lambda: Embedding(2), clipped, ["does not reach the rows"]),
+    (lambda: Embedding(2), lambda table: pull(table(IDS).norm() + next(table.parameters()).norm()),
+     ["penalise the rows"]),
     (lambda: Embedding(2), lambda table: table(IDS), ["trains nothing", "trained none of them"]),
     (lambda: nn.Embedding(100_000, 1), pull_ids, ["EmbeddingBag from psd_client.torch"]),
     (lambda: nn.Embedding(99_999, 1), pull_ids, [])])

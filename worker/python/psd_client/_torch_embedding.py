@@ -69,12 +69,17 @@ class TableModule(torch.nn.Module):
         if padding_idx is not None and to_keys(padding_idx).ndim:
             raise InvalidError(f"padding_idx is {padding_idx!r:.60}; expected one id")
         self.embedding_dim, self.padding_idx = embedding_dim, padding_idx
-        self.anchor = torch.nn.Parameter(torch.zeros(1))
+        self._parameters["anchor"] = torch.nn.Parameter(torch.zeros(1))
         self._table = Table(embedding_dim, scale, min_count, expire_steps)
         # None once a job has changed them.
         self._rows: Optional[Rows] = Rows([], np.empty((0, embedding_dim), np.float32))
         self._source: Optional[Source] = None
         self._warnings = Warnings()
+
+    @property
+    def anchor(self) -> torch.Tensor:
+        """Every look-up reads it several times, and __getattr__ is slow."""
+        return self._parameters["anchor"]
 
     def prefetch(self, ids: torch.Tensor) -> None:
         """In a slot, asks for the rows of the next call without waiting, so that the look-ups of

@@ -1,6 +1,7 @@
 # mypy: disable-error-code="import"
 """Joins a model's Embedding and EmbeddingBag modules to a Worker's slots."""
 
+import contextlib
 import dataclasses
 import functools
 from typing import Optional, Sequence
@@ -55,8 +56,9 @@ class Link:
             self._client.prefetch(self.name, keys)
 
     def reset(self, slot: Optional[Slot] = None) -> None:
+        if self._lookups:
+            self.module.anchor.grad = None
         self._slot, self._lookups = slot, []
-        self.module.anchor.grad = None
 
     def push(self) -> bool:
         """Returns whether any look-up had a gradient."""
@@ -73,6 +75,11 @@ class Link:
                 self._client.push_rows(self.name, keys[used], to_floats(rows.grad)[used])
         self.has_pushed = True
         return True
+
+    def warn_of_penalty(self, gradient: torch.Tensor) -> None:
+        self._warnings.give("penalty", (
+            "the loss depends on parameters(), as a penalty does, but those leave out the rows of "
+            f'"{self.name}"; penalise the rows that it returns'))
 
     def _is_zeroed(self) -> bool:
         mark = self.module.anchor.grad
@@ -96,6 +103,7 @@ class Tables:
         self._links = [Link(table_name(it.name.rpartition(".")[0]), it.module, client, warnings)
                        for it in anchors]
         self._warnings = warnings
+        self._hooks = contextlib.ExitStack()
         self.declaration = {}
         for link in self._links:
             table, rows = link.module._table, link.module._own_rows()
@@ -115,6 +123,8 @@ class Tables:
         for link in self._links:
             if not link.is_frozen:
                 link.module._rows = None
+            if link.module.anchor.requires_grad:
+                self._hooks.callback(link.module.anchor.register_hook(link.warn_of_penalty).remove)
 
     def begin(self, slot: Slot) -> None:
         for link in self._links:
@@ -136,6 +146,7 @@ class Tables:
                 "gradient, so it trained none of them"))
 
     def detach(self) -> None:
+        self._hooks.close()
         for link in self._links:
             if link.module._source is link:
                 link.reset()
