@@ -69,8 +69,7 @@ static bool is_better(const struct node *a, const struct node *b)
 }
 
 /* The best file of a checkpoint, or NULL. Names that run in a circle are never rooted. */
-static struct node *trace(struct graph *graph,
-                          struct checkpoint_id id) /* NOLINT(misc-no-recursion) */
+static struct node *trace(struct graph *graph, struct checkpoint_id id)
 {
     struct node *best = NULL;
     for (struct node *node = graph->nodes; node < graph->nodes + graph->count; node++) {

@@ -110,7 +110,7 @@ static enum status begin_run(struct record_writer *writer, size_t map, size_t st
     if (map >= writer->header.map_count || !record_stride_is_valid(stride) ||
         writer->header.run_count == RECORD_RUNS_MAX)
         return error_set(err, STATUS_FAILED, "the rows to store do not fit a checkpoint");
-    if (writer->header.run_count == writer->run_capacity) {
+    if (!writer->runs || writer->header.run_count == writer->run_capacity) {
         writer->run_capacity = writer->run_capacity * 2 + 16;
         struct run_entry *runs = realloc(writer->runs, writer->run_capacity * sizeof *runs);
         if (!runs)

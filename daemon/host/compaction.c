@@ -1,10 +1,13 @@
 #include "daemon/host/compaction.h"
 
+#include <inttypes.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <sys/statvfs.h>
 
 #include "common/base/log.h"
 #include "common/base/thread.h"
+#include "common/base/util.h"
 #include "common/store/record_reader.h"
 #include "common/store/record_writer.h"
 
@@ -38,6 +41,21 @@ static void merge_map(struct compaction *compaction, struct record_reader *reade
     record_scan_fini(&scan);
 }
 
+/* A merge that fills the disk could fail a checkpoint, and with it the job. This reckons with the
+ * largest link, and one more like the newest. */
+static enum status check_room(const char *dir, const struct record_chain *chain, struct error *err)
+{
+    uint64_t largest = 0;
+    for (size_t i = 0; i < chain->count; i++)
+        largest = MAX_OF(largest, chain->links[i].bytes);
+    uint64_t wanted = STATE_COPIES * (largest + chain->links[0].bytes);
+    struct statvfs disk;
+    if (statvfs(dir, &disk) != 0 || disk.f_blocks == 0 || disk.f_bavail * disk.f_frsize >= wanted)
+        return STATUS_OK;
+    return error_set(err, STATUS_FAILED, "%s needs %" PRIu64 " MiB free for that", dir,
+                     (wanted >> 20) + 1);
+}
+
 static void *merge(void *argument)
 {
     struct compaction *compaction = argument;
@@ -46,7 +64,8 @@ static void *merge(void *argument)
     struct state_file name = chain->links[0].name;
     struct record_reader *reader = NULL;
     name.parent = chain->links[chain->count - 1].name.parent;
-    reading->status = record_reader_open_chain(compaction->dir, chain, &reader, reading);
+    if (check_room(compaction->dir, chain, writing) == STATUS_OK)
+        reading->status = record_reader_open_chain(compaction->dir, chain, &reader, reading);
     if (reader) {
         writing->status = record_writer_open(compaction->dir, &name, reader->map_count,
                                              &compaction->writer, writing);
