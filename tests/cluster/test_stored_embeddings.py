@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from faults import advance
 from harness import DEADLINE_SECONDS, ROOT, changed, training
 
 FIXTURE = ROOT / "tests/fixtures/embeddings-v1"
@@ -150,6 +151,22 @@ def test_without_both_copies_the_checkpoint_before_is_used(ended, make_job, long
                      refusal)
     assert job.run()["resumed_from"] == 35
     assert job.model() == longer_model
+
+
+def test_rows_that_are_deleted_under_a_running_job_are_stored_anew(make_job):
+    job = prepared(make_job, {"train.epochs": LONG["train.epochs"], "state.every_steps": 10**6})
+    shards, workers = job.start()
+    job.wait_status(lambda status: status["checkpoint"])
+    for path in job.folder.glob("state/*.rows"):
+        path.unlink()
+    for _ in range(2):  # The first finds the gap; the second may be under way before it is known.
+        advance(job, 1)
+        job.ask("save")
+    advance(job, 1)
+    job.ask("stop")
+    job.finish(shards, workers)
+    assert "the next checkpoint will hold every row" in shards[1].log
+    assert exported(job, "--offline")[1] == job.model()
 
 
 @pytest.mark.parametrize("number", [1, 5, 8, 9])
