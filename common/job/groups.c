@@ -19,17 +19,33 @@ static bool matches_any_name(const char *pattern, const struct declaration *decl
     return false;
 }
 
+static bool matches_a_table(const char *pattern, const struct declaration *declaration)
+{
+    for (size_t i = 0; i < declaration->table_count; i++)
+        if (matches(pattern, declaration->tables[i].name))
+            return true;
+    return false;
+}
+
 enum status groups_check(const struct optimizer_config *config,
                          const struct declaration *declaration, struct error *err)
 {
     for (size_t group = 0; group < config->group_count; group++) {
         const struct names *patterns = &config->groups[group].match;
-        for (size_t i = 0; i < patterns->count; i++)
-            if (!matches_any_name(patterns->items[i], declaration))
+        for (size_t i = 0; i < patterns->count; i++) {
+            if (matches_any_name(patterns->items[i], declaration))
+                continue;
+            if (declaration->variable_count == 0 ||
+                matches_a_table(patterns->items[i], declaration))
                 return error_set(err, STATUS_INVALID,
                                  "the pattern \"%.200s\" in optimizer.groups matches no variable; "
-                                 "it must cover a whole name, such as \"%s\"",
-                                 patterns->items[i], declaration->variables[0].name);
+                                 "embedding tables take their settings from optimizer.embeddings",
+                                 patterns->items[i]);
+            return error_set(err, STATUS_INVALID,
+                             "the pattern \"%.200s\" in optimizer.groups matches no variable; "
+                             "it must cover a whole name, such as \"%s\"",
+                             patterns->items[i], declaration->variables[0].name);
+        }
     }
     return STATUS_OK;
 }

@@ -79,7 +79,7 @@ VECTORISED static void add_at(float *restrict sums, const uint32_t *places,
 {
     for (size_t i = 0; i < count; i++, rows += stride) {
         float *sum = sums + (size_t)places[i] * (size_t)width;
-        FOR_EACH_IN_ROW(at, width, sum[at] += weight * rows[at]);
+        FOR_EACH_IN_ROW(width, sum[at] += weight * rows[at]);
     }
 }
 

@@ -26,14 +26,14 @@ struct table_spec {
 
 /* Runs `statement` for each element `at` of a row. Rows are short, and a vectorised loop of unknown
  * length spends longer in choosing its path than on a block of 16. */
-#define FOR_EACH_IN_ROW(at, width, statement)                             \
-    do {                                                                  \
-        int first_ = 0;                                                   \
-        for (; first_ + 16 <= (width); first_ += 16)                      \
-            for (ptrdiff_t in_ = 0, at = first_; in_ < 16; in_++, (at)++) \
-                statement;                                                \
-        for (ptrdiff_t at = first_; (at) < (width); (at)++)               \
-            statement;                                                    \
+#define FOR_EACH_IN_ROW(width, statement)                               \
+    do {                                                                \
+        int first_ = 0;                                                 \
+        for (; first_ + 16 <= (width); first_ += 16)                    \
+            for (ptrdiff_t in_ = 0, at = first_; in_ < 16; in_++, at++) \
+                (statement);                                            \
+        for (ptrdiff_t at = first_; at < (width); at++)                 \
+            (statement);                                                \
     } while (0)
 
 static inline void table_copy_row(float *restrict to, const float *restrict from, int width)

@@ -186,6 +186,9 @@ void job_declare(struct job *job, struct declaration *declaration)
 {
     assert(job->state == JOB_RECOVERING && job->recovery.phase == RECOVERY_EMPTY);
     model_set(&job->model, job->node, declaration);
+    if (model_has_tables(&job->model) && !job->node->config->train.output && !is_durable(job->node))
+        say(job->node, LEVEL_WARNING,
+            "without train.output or state.dir, the embedding tables are lost when the job ends");
 }
 
 static bool roll_back(struct job *job)

@@ -90,9 +90,8 @@ INLINED int move_row(struct row_step step, float *restrict values, float *restri
         wild = is_wild(*squares);
     }
     bool has_means = step.kind == ROWS_ADAM, has_squares = has_means || step.kind == ROWS_ADAGRAD;
-    FOR_EACH_IN_ROW(at, width,
-                    wild |= move(step, values + at, has_means ? means + at : NULL,
-                                 has_squares ? squares + at : NULL, gradient + at, rate));
+    FOR_EACH_IN_ROW(width, wild |= move(step, values + at, has_means ? means + at : NULL,
+                                        has_squares ? squares + at : NULL, gradient + at, rate));
     return wild;
 }
 
