@@ -246,4 +246,5 @@ void array_prefetch(const struct array *array, size_t row)
     size_t size = MIN_OF(array->header.width * array->header.element_size, PREFETCH_BYTES_MAX);
     for (size_t at = 0; at < size; at += CACHE_LINE_BYTES)
         __builtin_prefetch(row_start(array, row) + at);
+    __builtin_prefetch(row_start(array, row) + size); /* Its end, or in a table its label. */
 }

@@ -3,12 +3,14 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/base/util.h"
 #include "worker/data/layout.h"
 #include "worker/data/loaded.h"
 
 #define PREFETCH_ROWS 4
 #define ROWS_A_PROBE 64
 #define CACHE_LINE_BYTES 64
+#define KEYS_A_LINE (CACHE_LINE_BYTES / sizeof(int64_t))
 
 bool data_is_split(const struct data *data)
 {
@@ -239,14 +241,19 @@ void data_gather_keys(const struct data *data, enum data_set set, const int64_t 
     if (key_count == 0)
         return;
     request_rows(held, selection, rows, count);
-    for (size_t i = 0; i < count; i++) {
-        if (i + PREFETCH_ROWS < count) {
-            size_t next = selection_row(selection, (size_t)rows[i + PREFETCH_ROWS]);
+    /* A cache line of each column at a time: the columns are often a power of two apart, so storing
+     * a row's keys one after another would have them evict each other. */
+    for (size_t first = 0; first < count; first += KEYS_A_LINE) {
+        size_t size = MIN_OF(count - first, KEYS_A_LINE);
+        const unsigned char *from[KEYS_A_LINE];
+        for (size_t i = 0; i < size; i++)
+            from[i] = rows_at(held, selection_row(selection, (size_t)rows[first + i]));
+        for (size_t i = first + size; i < MIN_OF(count, first + 2 * KEYS_A_LINE); i++)
             for (size_t at = 0; at < key_count * sizeof *keys; at += CACHE_LINE_BYTES)
-                __builtin_prefetch(rows_at(held, next) + at);
-        }
-        const unsigned char *row = rows_at(held, selection_row(selection, (size_t)rows[i]));
+                __builtin_prefetch(rows_at(held, selection_row(selection, (size_t)rows[i])) + at);
         for (size_t column = 0; column < key_count; column++)
-            memcpy(&keys[column * count + i], row + column * sizeof *keys, sizeof *keys);
+            for (size_t i = 0; i < size; i++)
+                memcpy(&keys[column * count + first + i], from[i] + column * sizeof *keys,
+                       sizeof *keys);
     }
 }

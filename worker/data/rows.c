@@ -8,6 +8,7 @@
 #include "common/base/util.h"
 
 #define FIRST_MAPPING_BYTES (64 << 10)
+#define HUGE_PAGE_BYTES ((size_t)2 << 20)
 #define WRITE_BYTES (256 << 10)
 
 /* Not through a mapping, where a full disk would be a signal. */
@@ -66,11 +67,16 @@ enum status rows_add(struct rows *rows, void **row, struct error *err)
     size_t needed = rows->used + rows->stride;
     if (needed > rows->mapped) {
         size_t size = MAX_OF(needed + needed / 8, FIRST_MAPPING_BYTES);
+        bool is_large = size >= 8 * HUGE_PAGE_BYTES;
+        if (is_large) /* The kernel then aligns it, and moves huge pages whole. */
+            size += -size % HUGE_PAGE_BYTES;
         void *mapping = rows->bytes ? mremap(rows->bytes, rows->mapped, size, MREMAP_MAYMOVE)
                                     : mmap(NULL, size, PROT_READ | PROT_WRITE,
                                            MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
         if (mapping == MAP_FAILED)
             return error_no_memory(err);
+        if (is_large)
+            madvise(mapping, size, MADV_HUGEPAGE);
         rows->bytes = mapping;
         rows->mapped = size;
     }

@@ -119,6 +119,9 @@ Test(keys, are_never_left_out_and_have_no_limit)
 {
     put_many("t.csv", 0, 20000);
     EMBED("*");
+    const char *shown = show_set_keys(load(), SET_TRAIN, 11);
+    cr_expect(strstr(shown, "0 1 2 3 4 5 6 7 8 9 10; ") == shown &&
+              strstr(shown, "; 5 5 5 5 5 5 5 5 5 5 5"));
     job.data.validation_split = 0.25;
     struct data *data = load();
     cr_expect_str_eq(names_of(data), "id name same");
