@@ -20,6 +20,7 @@
 _Static_assert(sizeof NAME_PREFIX "255." + SCHEMA_KEY_NAME_MAX <= TABLE_NAME_MAX,
                "every column's table can be named");
 
+/* A column that goes by its index may meet one that has the same number for a name. */
 static bool names_repeat(const struct schema *schema)
 {
     for (size_t i = 0; i < schema->key_count; i++)
@@ -33,10 +34,6 @@ enum status embeddings_init(struct embeddings *embeddings, const struct schema *
                             const struct embeddings_config *config, struct error *err)
 {
     *embeddings = (struct embeddings){0};
-    if (schema->key_count > PSD_TABLES_MAX)
-        return error_set(err, STATUS_INVALID,
-                         "model.embeddings.columns matches %zu columns; expected up to %d",
-                         schema->key_count, PSD_TABLES_MAX);
     if (!(embeddings->tables = calloc(schema->key_count + 1, sizeof *embeddings->tables)))
         return error_no_memory(err);
     bool numbered = names_repeat(schema);

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from faults import STORED, advance, wait_ready
 from harness import BUILD, DEADLINE_SECONDS, ROOT, changed, read_safetensors, serving, training
 
 USERS, ITEMS = "embeddings.user", "embeddings.item"
@@ -27,6 +28,7 @@ JOB = {
 FLEETING = {"model.embeddings.min_count": 2, "model.embeddings.expire_steps": 5,
             "optimizer.clip_norm": 0.1, "data.validation_split": 0.2}
 STOPPING = {**FLEETING, "train.epochs": 50, "train.early_stopping": {"patience": 2}}
+LONG = {**FLEETING, "train.epochs": 10**8}
 
 
 def clicks(count, seed, first_user=-3):
@@ -160,8 +162,22 @@ def test_each_key_of_those_jobs_takes_part(make_job, stopped):
         assert trained(make_job, {**STOPPING, key: None}).model() != stopped.model(), key
 
 
+def test_losing_a_shard_and_a_worker_changes_no_bit(make_job):
+    job = prepared(make_job, {**LONG, **STORED, "state.every_steps": 50}, shards=2, workers=2)
+    shards, workers = job.start()
+    job.wait_step(60)
+    workers[1].kill()
+    shards[1].kill()
+    shards[1], workers[1] = job.psd(1), job.worker(1)
+    wait_ready(job)
+    advance(job)
+    job.ask("stop")
+    steps = job.finish(shards, workers)["steps"]
+    assert job.model() == trained(make_job, {**LONG, "train.steps": steps}).model()
+
+
 def test_resuming_on_other_numbers_of_shards(make_job, stopped):
-    job = prepared(make_job, {**STOPPING, "state.dir": "state"})
+    job = prepared(make_job, {**STOPPING, **STORED})
     best, step = stopped.result["best_epoch"], 0
     for shards, workers, epochs in (2, 2, 1), (3, 1, best + 1), (1, 2, 50):
         job.configure({"cluster.ps": ["127.0.0.1:0"] * shards, "cluster.worker": workers,
@@ -182,6 +198,15 @@ def test_init_goes_on_with_new_ids_and_may_be_replaced_by_the_output(make_job, p
     used = {row[0] for row in rows}
     assert used - set(before) and used & set(before) and set(after) == used | set(before)
     assert {user for user in after if after[user] != before.get(user)} == used
+
+
+def test_init_finds_its_columns_in_another_order(make_job, plain):
+    job = prepared(make_job, {"model.init": str(plain.folder / "model.safetensors"),
+                              "optimizer.learning_rate": 1e-30, "data.label": "y",
+                              "optimizer.embeddings.learning_rate": 1e-30})
+    for name, rows in ("train.csv", clicks(430, 1)), ("test.csv", clicks(1100, 2)):
+        write(job.folder / name, (row[::-1] for row in rows), header="y,item,x,user")
+    assert job.run()["test_loss"] == plain.result["test_loss"]
 
 
 @pytest.mark.parametrize("changes, message", [

@@ -1,8 +1,6 @@
 #include <criterion/criterion.h>
-#include <stdlib.h>
 #include <string.h>
 
-#include "common/base/util.h"
 #include "worker/embeddings.h"
 
 #define KEYS_MAX 10000
@@ -99,13 +97,11 @@ Test(embeddings, keys_that_repeat_or_start_again_are_refused)
 
 Test(embeddings, tables_are_numbered_only_if_names_repeat)
 {
-    const char *columns[PSD_TABLES_MAX + 1] = {"a.keys", "größe", "a.keys"};
+    const char *columns[] = {"a.keys", "größe", "a.keys"};
     cr_assert_eq(name(columns, 2), STATUS_OK);
     cr_expect_str_eq(embeddings.tables[1].name, "embeddings.größe");
     cr_expect(embeddings_have_tensor(&embeddings, "embeddings.a.keys.weight"));
     cr_expect(!embeddings_have_tensor(&embeddings, "embeddings.a.keys"));
     cr_assert_eq(name(columns, 3), STATUS_OK);
     cr_expect_str_eq(embeddings.tables[2].name, "embeddings.2.a.keys");
-    cr_assert_eq(name(columns, COUNT_OF(columns)), STATUS_INVALID);
-    cr_expect_not_null(strstr(err.text, "matches 257 columns; expected up to 256"));
 }
