@@ -136,18 +136,42 @@ size_t value_read_plain(const struct table *table, const size_t *columns, size_t
     return i;
 }
 
-/* As in 1.23457E+15, which a spreadsheet makes of a long id, and pandas of one beside a gap. */
-static void doubt_id(struct table *table, size_t column, struct cell id)
+static bool seems_grouped(struct cell text)
+{
+    size_t digits = 0, marks = 0, signs = 0;
+    for (size_t i = 0; i < text.size; i++) {
+        digits += text.text[i] >= '0' && text.text[i] <= '9';
+        marks += strchr(".,' ", text.text[i]) != NULL;
+        signs += i == 0 && strchr("+-", text.text[i]);
+    }
+    return digits && marks && digits + marks + signs == text.size;
+}
+
+/* As in 1.23457E+15 or 12,345, which another file may spell otherwise. Three points make an
+ * address. */
+static bool seems_formatted(struct cell id)
 {
     struct number number;
+    if (id.size < strlen("1e+05"))
+        return false;
+    if (id.text[id.size - 3] == '+')
+        return number_parse(id.text, id.size, &number);
+    char mark = id.text[id.size - 4];
+    if (mark > '.' || (mark == '.' && id.size > strlen("123.456.789")) || !seems_grouped(id))
+        return false;
+    for (size_t i = 0; i < id.size; i++)
+        if ((id.text[i] == mark) != ((id.size - i) % 4 == 0))
+            return false;
+    return true;
+}
+
+static void doubt_id(struct table *table, size_t column)
+{
     struct error warning;
-    if (id.size < strlen("1e+05") || id.text[id.size - 3] != '+' ||
-        table->warnings[ODDITY_ROUNDED_ID] || !number_parse(id.text, id.size, &number))
-        return;
     table_blame(table, column, &warning,
-                ", which looks like an id that was saved as a rounded number; it is read as text, "
-                "so write ids with all their digits");
-    table_warn(table, ODDITY_ROUNDED_ID, warning.text);
+                ", which looks like an id that was rounded or formatted as a number; it is read as "
+                "text, so write ids with all their digits and nothing else");
+    table_warn(table, ODDITY_FORMATTED_ID, warning.text);
 }
 
 enum status value_read_keys(struct table *table, const size_t *columns, size_t count, int64_t *keys,
@@ -163,21 +187,11 @@ enum status value_read_keys(struct table *table, const size_t *columns, size_t c
         } else if (!ends_in_digit(id) && cell_is_gap(id)) {
             id.size = 0;
         }
-        doubt_id(table, columns[i], id);
+        if (!table->warnings[ODDITY_FORMATTED_ID] && seems_formatted(id))
+            doubt_id(table, columns[i]);
         keys[i] = table_key_of(id.text, id.size);
     }
     return STATUS_OK;
-}
-
-static bool seems_grouped(struct cell text)
-{
-    size_t digits = 0, marks = 0, signs = 0;
-    for (size_t i = 0; i < text.size; i++) {
-        digits += text.text[i] >= '0' && text.text[i] <= '9';
-        marks += strchr(".,' ", text.text[i]) != NULL;
-        signs += i == 0 && strchr("+-", text.text[i]);
-    }
-    return digits && marks && digits + marks + signs == text.size;
 }
 
 enum status value_as_number(struct table *table, const struct value *value, const char *advice,

@@ -96,13 +96,16 @@ Test(keys, any_cell_is_one_whatever_data_missing_says)
     cr_expect(keys[0] == table_key_of("", 0) && keys[1] == table_key_of("NA", 2));
 }
 
-Test(keys, one_that_was_rounded_draws_a_warning)
+Test(keys, one_that_was_formatted_as_a_number_draws_a_warning)
 {
     EMBED("id");
-    cr_expect_not(describes(load_text("id,y\n12e45,1\nab+12,2\n"), "warning"));
-    cr_expect(describes(load_text("id,y\n7,1\n1.23457E+15,2\n"),
-                        "t.csv:3: column \"id\" is \"1.23457E+15\", which looks like an id that "
-                        "was saved as a rounded"));
+    cr_expect_not(describes(load_text("id,y\n12e45,1\nab+12,2\n10.0.0.123,3\n192.168.100.200,4\n"
+                                      "12-345,5\n1234.567,6\n"),
+                            "warning"));
+    cr_expect(describes(
+        load_text("id,y\n7,1\n1.23457E+15,2\n"),
+        "t.csv:3: column \"id\" is \"1.23457E+15\", which looks like an id that was rounded"));
+    cr_expect(describes(load_text("id,y\n7,1\n\"12,345\",2\n"), "or formatted as a number"));
 }
 
 static void put_many(const char *path, int first, int count)
