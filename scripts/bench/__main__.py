@@ -13,6 +13,9 @@ from bench.case import ROOT, Bench, Case, Failed, Skipped
 from bench.cases import CASES
 from bench.rounds import run_case
 
+CLICK_STEPS = 160
+TABLE_ROWS = 50_000_000
+
 
 def names(text: str) -> list[str]:
     return text.replace(",", " ").split()
@@ -37,18 +40,21 @@ def parse_arguments() -> argparse.Namespace:
     add("--build", type=Path, default=ROOT / "build", help="the folder with the programs")
     add("--cases", type=cases, default=list(CASES.values()), help=",".join(CASES))
     add("--trials", type=names, default=[], help="only these trials of each case")
-    add("--repeats", type=positive, default=5)
+    add("--repeats", type=positive, help="rounds, in place of each case's own number")
     add("--no-peers", action="store_true", help="leave PyTorch and TensorFlow out")
     add("--smoke", action="store_true", help="tiny sizes, to test the benchmark itself")
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="for every psd job")
     add("--link-mbit", type=positive, default=200, help="the network case's link rate")
     add("--congestion", default="cubic", help="TCP's congestion control on those links")
+    add("--click-steps", type=positive, default=CLICK_STEPS, help="in a trial of the sparse case")
+    add("--table-rows", type=positive, default=TABLE_ROWS, help="in the rows case")
     add("--results", type=Path, help="the folder for the results")
     add("--show", choices=["text", "mdoc"], help="only print the saved results")
     arguments = parser.parse_args()
     arguments.build = arguments.build.resolve()
     # A quick look never replaces the figures of a full run.
-    partial = arguments.trials or arguments.no_peers or arguments.smoke or arguments.set
+    partial = (arguments.trials or arguments.no_peers or arguments.smoke or arguments.set
+               or (arguments.click_steps, arguments.table_rows) != (CLICK_STEPS, TABLE_ROWS))
     default = arguments.build / "bench" / ("partial" if partial else "results")
     arguments.results = arguments.results or default
     return arguments
@@ -64,6 +70,7 @@ def prepare(arguments: argparse.Namespace) -> Bench:
             "the peers listen on every address, and there is no privilege to isolate them"))
     return Bench(build=arguments.build, scratch=arguments.build / "bench", smoke=arguments.smoke,
                  link_mbit=arguments.link_mbit, congestion=arguments.congestion,
+                 click_steps=arguments.click_steps, table_rows=arguments.table_rows,
                  overrides=arguments.set, isolated=isolated, pythons=pythons)
 
 
@@ -75,8 +82,8 @@ def measure(arguments: argparse.Namespace) -> int:
     for case in arguments.cases:
         outcome = results.Results(case.name, description, sys.argv[1:])
         with tempfile.TemporaryDirectory(prefix="scratch-", dir=bench.scratch) as scratch:
-            run_case(replace(bench, scratch=Path(scratch)), case, outcome, arguments.repeats,
-                     arguments.trials)
+            run_case(replace(bench, scratch=Path(scratch)), case, outcome,
+                     arguments.repeats or case.repeats, arguments.trials)
         results.save(outcome, arguments.results)
         print(report.as_text(case, outcome), flush=True)
         setting |= outcome.setting()

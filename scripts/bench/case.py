@@ -26,6 +26,8 @@ class Bench:
     smoke: bool
     link_mbit: int
     congestion: str  # TCP's congestion control on those links.
+    click_steps: int  # In a trial of the case `sparse`.
+    table_rows: int  # In the case `rows`.
     overrides: list[str]  # As --set takes them, for every psd job.
     isolated: bool  # Whether we are in a network namespace of our own.
     pythons: dict[str, str | Skipped]  # By framework.
@@ -70,6 +72,7 @@ class Case:
     trials: Callable[[Bench], AbstractContextManager[Trials]]
     rows: list[Row]
     frameworks: tuple[str, ...] = ()
+    repeats: int = 5
 
 
 def figure(trial: str, name: str, scale: float = 1) -> Formula:

@@ -9,9 +9,9 @@ from bench.process import Process
 from bench.workload import Workload
 
 
-def run_copies(bench: Bench, work: Workload, variables: dict[str, str]) -> Sample:
+def run_copies(bench: Bench, work: Workload, learnt: int, variables: dict[str, str]) -> Sample:
     command = [bench.build / "bench" / "gemm", bench.size(1000, 50), work.batch // work.workers,
-               *work.layers]
+               learnt, *work.layers]
     with ExitStack() as stack:
         copies = [stack.enter_context(Process("gemm", [*pinned(index), *map(str, command)],
                                               {"OPENBLAS_NUM_THREADS": "1", **variables}))
@@ -21,9 +21,12 @@ def run_copies(bench: Bench, work: Workload, variables: dict[str, str]) -> Sampl
                   versions={"OpenBLAS": results[0]["blas"]})
 
 
-def gemm_ceiling(bench: Bench, work: Workload) -> Sample:
-    """Runs a copy for each worker at once, on the kernel that psd-worker would choose."""
-    sample = run_copies(bench, work, {})
+def gemm_ceiling(bench: Bench, work: Workload, learnt: int = 0) -> Sample:
+    """Runs a copy for each worker at once, on the kernel that psd-worker would choose.
+
+    `learnt` is the number of inputs that need a gradient.
+    """
+    sample = run_copies(bench, work, learnt, {})
     if "Prescott" in sample.versions["OpenBLAS"] and " avx2" in Path("/proc/cpuinfo").read_text():
-        return run_copies(bench, work, {"OPENBLAS_CORETYPE": "Haswell"})
+        return run_copies(bench, work, learnt, {"OPENBLAS_CORETYPE": "Haswell"})
     return sample

@@ -20,8 +20,9 @@ def to_sample(result: Any, **figures: float) -> Sample:
     if result["state"] != "finished" or not result.get("steps_per_second"):
         raise Failed(f"the job gave no rate: {json.dumps(result)}")
     figures["rate"] = result["steps_per_second"]
-    if result.get("test_accuracy") is not None:
-        figures["accuracy"] = result["test_accuracy"]
+    for name in ("accuracy", "auc"):
+        if result.get(f"test_{name}") is not None:
+            figures[name] = result[f"test_{name}"]
     return Sample(figures, result["cluster"]["slots"])
 
 
@@ -31,11 +32,12 @@ class Cluster:
     def __init__(self, bench: Bench, job: Job | Path, overrides: list[str] = []) -> None:
         self._stack = ExitStack()
         self._build = bench.build
-        run_dir = Path(self._stack.enter_context(tempfile.TemporaryDirectory(dir=bench.scratch)))
-        file = job if isinstance(job, Path) else run_dir / "bench.yaml"
+        folder = self._stack.enter_context(tempfile.TemporaryDirectory(dir=bench.scratch))
+        self.run_dir = Path(folder)
+        self._file = job if isinstance(job, Path) else self.run_dir / "bench.yaml"
         if not isinstance(job, Path):
-            file.write_text(json.dumps(job))
-        self._flags = ["-c", str(file), "--run-dir", str(run_dir)]
+            self._file.write_text(json.dumps(job))
+        self._flags = ["-c", str(self._file), "--run-dir", folder]
         for override in overrides + bench.overrides:
             self._flags += ["--set", override]
 
@@ -62,8 +64,16 @@ class Cluster:
                             "--task", task, "--json"]
         return self._stack.enter_context(Process(f"worker {task}", command))
 
+    def start_client(self, command: Command) -> Process:
+        """Starts a program on libpsd as worker 0. It does not see the overrides."""
+        variables = {"PSD_CONFIG": str(self._file), "STATE_DIRECTORY": str(self.run_dir)}
+        return self._stack.enter_context(Process("worker 0", command, variables, takes_input=True))
+
+    def psctl(self, *arguments: str, prefix: Command = ()) -> str:
+        return run([*prefix, self._build / "psctl", *self._flags, *arguments])
+
     def step(self) -> int:
-        return int(run([self._build / "psctl", *self._flags, "get", "global_step"]))
+        return int(self.psctl("get", "global_step"))
 
     def check(self) -> Any:
         return json.loads(run([self._build / "psd", *self._flags, "--check", "--json"]))
@@ -96,7 +106,8 @@ def measure_memory(bench: Bench, job: Job) -> Sample:
 
 
 def polling(process: Process, interval_seconds: float = 0.001) -> Iterator[None]:
-    """Yields again and again, until the process ends or has had its time."""
-    while process.ended_at is None and time.monotonic() < process.started_at + DEADLINE_SECONDS:
+    """Yields again and again, until the process ends or the deadline passes."""
+    deadline = time.monotonic() + DEADLINE_SECONDS
+    while process.ended_at is None and time.monotonic() < deadline:
         yield
         time.sleep(interval_seconds)

@@ -48,7 +48,7 @@ class Process:
     """
 
     def __init__(self, name: str, command: Command, variables: Mapping[str, str] = {},
-                 own_session: bool = False) -> None:
+                 own_session: bool = False, takes_input: bool = False) -> None:
         self.name = name
         self.lines: list[tuple[float, str]] = []
         self.ended_at: float | None = None
@@ -58,8 +58,9 @@ class Process:
         self.started_at = time.monotonic()
         self._child = subprocess.Popen(
             ["setpriv", "--pdeathsig", "KILL", "--", *map(str, command)],
-            env=environment(variables), stdin=subprocess.DEVNULL, stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT, text=True, errors="replace", start_new_session=own_session)
+            stdin=subprocess.PIPE if takes_input else subprocess.DEVNULL, stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT, text=True, errors="replace", env=environment(variables),
+            start_new_session=own_session)
         self.pid = self._child.pid
         self._reader = threading.Thread(target=self._read, daemon=True)
         self._reader.start()
@@ -101,6 +102,15 @@ class Process:
                     raise self.failure(f"ended without printing /{pattern}/")
                 if not self._changed.wait(deadline - time.monotonic()):
                     raise self.failure(f"did not print /{pattern}/ in {DEADLINE_SECONDS} s")
+
+    def findall(self, pattern: str, since: float) -> list[tuple[str, ...]]:
+        """The groups of each matching line that has come at or after `since`."""
+        return [match.groups() for at, line in self.lines
+                if at >= since and (match := re.search(pattern, line))]
+
+    def tell(self, line: str) -> None:
+        assert self._child.stdin
+        os.write(self._child.stdin.fileno(), f"{line}\n".encode())
 
     def wait(self) -> float:
         """Waits for status 0, and says when it came."""

@@ -28,9 +28,17 @@ def arguments(pid: int) -> list[str]:
     return read(pid, "cmdline").split("\0")
 
 
-def peak_bytes(pid: int) -> int:
-    match = re.search(r"^VmHWM:\s*(\d+) kB", read(pid, "status"), re.MULTILINE)
+def status_bytes(pid: int, name: str) -> int:
+    match = re.search(rf"^{name}:\s*(\d+) kB", read(pid, "status"), re.MULTILINE)
     return int(match[1]) * 1024 if match else 0
+
+
+def peak_bytes(pid: int) -> int:
+    return status_bytes(pid, "VmHWM")
+
+
+def resident_bytes(pid: int) -> int:
+    return status_bytes(pid, "VmRSS")
 
 
 def cpu_seconds(pid: int) -> float:

@@ -7,6 +7,10 @@ from typing import Any
 FASHION = Path("/usr/share/datasets/fashion-mnist")
 EPOCH_STEPS = 235  # Of Fashion-MNIST, in batches of 256.
 
+CLICK_COUNTS, CLICK_IDS = 13, 26  # The click log's columns of each kind.
+ROW_WIDTH, FIRST_SCALE = 16, 0.01  # Of its embedding table.
+ADAGRAD_RATE, FIRST_SQUARES = 0.02, 1e-6
+
 Job = dict[str, Any]  # A cluster file.
 
 
@@ -46,8 +50,45 @@ class Workload:
             job.setdefault(name, {}).update(keys)
         return job
 
-    def peer_arguments(self) -> list[str]:
+    def net_arguments(self) -> list[str]:
         return [f"--layers={','.join(map(str, self.layers))}", f"--batch={self.batch}",
-                f"--steps={self.steps}", f"--warmup={min(self.warmup, self.steps // 2)}",
+                f"--steps={self.steps}", f"--warmup={min(self.warmup, self.steps // 2)}"]
+
+    def peer_arguments(self) -> list[str]:
+        return [*self.net_arguments(),
                 f"--table={self.table}" if self.table else f"--fashion={FASHION}",
                 *(["--evaluate"] if self.evaluate else [])]
+
+
+@dataclass(frozen=True)
+class ClickWorkload:
+    """A row for each id of the click log, then a ReLU net, all under Adagrad."""
+
+    log: Path  # The folder that clicks.py wrote.
+    steps: int
+    hidden: tuple[int, ...]
+    batch: int = 1024
+    workers: int = 2
+
+    def net(self) -> Workload:
+        layers = (CLICK_IDS * ROW_WIDTH + CLICK_COUNTS, *self.hidden, 1)
+        return Workload(self.steps, layers, self.batch, self.workers)
+
+    def script_job(self) -> Job:
+        """The cluster file for a worker that brings its own model and data."""
+        adagrad = {"name": "adagrad", "learning_rate": ADAGRAD_RATE,
+                   "initial_accumulator": FIRST_SQUARES}
+        return {"cluster": {"ps": ["localhost:0"], "worker": self.workers},
+                "optimizer": {**adagrad, "embeddings": adagrad},
+                "train": {"steps": self.steps, "batch_size": self.batch}}
+
+    def job(self) -> Job:
+        hidden = [{"units": units, "activation": "relu"} for units in self.hidden]
+        return self.script_job() | {
+            "model": {"embeddings": {"columns": ["C*"], "dim": ROW_WIDTH, "scale": FIRST_SCALE},
+                      "layers": [*hidden, {"units": 1}], "loss": "binary_cross_entropy"},
+            "data": {"train": str(self.log / "train.tsv"), "test": str(self.log / "test.tsv"),
+                     "label": "label", "normalize": "none", "cache_dir": str(self.log / "parsed")}}
+
+    def peer_arguments(self) -> list[str]:
+        return [*self.net().net_arguments(), f"--log={self.log}"]

@@ -18,12 +18,13 @@ bench:
 bench-text bench-mdoc:
 	@$(BENCH) --show $(@:bench-%=%)
 
-bench-programs: all $(BUILD)/bench/gemm $(BUILD)/bench/light-worker
+bench-programs: all $(addprefix $(BUILD)/bench/,gemm light-worker rows-worker)
 
 $(BUILD)/bench/gemm: $(BUILD)/obj/scripts/bench/native/gemm.o $(COMMON)
 	@mkdir -p $(@D)
 	$(LINK) $^ $(call libs,openblas) $(COMMON_LIBS) -o $@
 
-$(BUILD)/bench/light-worker: $(BUILD)/obj/scripts/bench/native/light_worker.o $(COMMON)
+$(BUILD)/bench/light-worker $(BUILD)/bench/rows-worker: $(BUILD)/bench/%-worker: \
+    $(BUILD)/obj/scripts/bench/native/%_worker.o $(COMMON)
 	@mkdir -p $(@D)
 	$(LINK) $^ $(COMMON_LIBS) -o $@

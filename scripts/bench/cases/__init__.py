@@ -1,6 +1,7 @@
 """Every case, in the order in which they run."""
 
-from bench.cases import adapter, csv, faults, loader, main, network, scale, tiny, torch, wide
+from bench.cases import (adapter, csv, faults, loader, main, network, rows, scale, sparse, tiny,
+                         torch, wide)
 
-CASES = {module.CASE.name: module.CASE
-         for module in (main, wide, tiny, network, faults, scale, csv, torch, adapter, loader)}
+CASES = {module.CASE.name: module.CASE for module in (
+    main, wide, tiny, network, faults, scale, csv, torch, adapter, loader, sparse, rows)}

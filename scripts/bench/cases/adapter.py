@@ -47,4 +47,4 @@ CASE = Case("adapter", "100,000 trained and 10 million frozen parameters, 2 work
     Row("once a job", "MiB", figure("frozen", "once_bytes", 1 / MIB)),
     Row("a step / the trained alone", "x", ratio("frozen", "alone", "step_bytes"), must=1.1,
         at_most=True),
-], frameworks=("torch",))
+], frameworks=("torch",), repeats=3)

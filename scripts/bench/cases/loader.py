@@ -40,4 +40,4 @@ CASE = Case("loader", "a dataset that sleeps 4 ms a row, batch 32, 2 workers", t
     rate_row("DDP, 4 processes each", "ddp-4"),
     Row("psd / DDP, 2 processes", "x", ratio("psd-2", "ddp-2"), must=0.9),
     Row("psd / DDP, 4 processes", "x", ratio("psd-4", "ddp-4"), must=0.9),
-], frameworks=("torch",))
+], frameworks=("torch",), repeats=3)

@@ -1,6 +1,7 @@
-/* gemm MILLISECONDS ROWS WIDTH WIDTH...
+/* gemm MILLISECONDS ROWS LEARNT WIDTH WIDTH...
  * Repeats the matrix products of a dense net's training step, and nothing else, and prints how
- * many steps a second that makes. */
+ * many steps a second that makes. LEARNT of the inputs come from embedding tables, and so need a
+ * gradient. */
 #include <cblas.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -29,7 +30,7 @@ static float *matrix_new(int height, int width)
     return values;
 }
 
-static void step(const struct layer *layers, int count, int rows)
+static void step(const struct layer *layers, int count, int rows, int learnt)
 {
     for (int i = 0; i < count; i++) {
         const struct layer *l = &layers[i];
@@ -40,24 +41,27 @@ static void step(const struct layer *layers, int count, int rows)
         const struct layer *l = &layers[i];
         cblas_sgemm(CblasRowMajor, CblasNoTrans, i ? CblasTrans : CblasNoTrans, l->units, l->inputs,
                     rows, 1, l->dy, rows, l->x, i ? rows : l->inputs, 0, l->dw, l->inputs);
-        if (l->dx)
+        if (i)
             cblas_sgemm(CblasRowMajor, CblasTrans, CblasNoTrans, l->inputs, rows, l->units, 1, l->w,
                         l->inputs, l->dy, rows, 0, l->dx, rows);
+        else if (learnt)
+            cblas_sgemm(CblasRowMajor, CblasTrans, CblasNoTrans, rows, learnt, l->units, 1, l->dy,
+                        rows, l->w, l->inputs, 0, l->dx, learnt);
     }
 }
 
 int main(int argc, char **argv)
 {
-    int numbers[3 + LAYERS_MAX] = {0}, count = argc - 4;
+    int numbers[4 + LAYERS_MAX] = {0}, count = argc - 5;
     bool valid = count >= 1 && count <= LAYERS_MAX;
     for (int i = 1; valid && i < argc; i++)
-        valid = (numbers[i - 1] = (int)strtol(argv[i], NULL, 10)) > 0;
-    if (!valid) {
-        fputs("usage: gemm MILLISECONDS ROWS WIDTH WIDTH...\n", stderr);
+        valid = (numbers[i - 1] = (int)strtol(argv[i], NULL, 10)) >= (i == 3 ? 0 : 1);
+    int milliseconds = numbers[0], rows = numbers[1], learnt = numbers[2];
+    const int *widths = numbers + 3;
+    if (!valid || learnt > widths[0]) {
+        fputs("usage: gemm MILLISECONDS ROWS LEARNT WIDTH WIDTH...\n", stderr);
         return 2;
     }
-    int milliseconds = numbers[0], rows = numbers[1];
-    const int *widths = numbers + 2;
 
     static struct layer layers[LAYERS_MAX];
     for (int i = 0; i < count; i++) {
@@ -65,18 +69,18 @@ int main(int argc, char **argv)
         layers[i] = (struct layer){.inputs = inputs,
                                    .units = units,
                                    .x = i ? layers[i - 1].y : matrix_new(rows, inputs),
-                                   .dx = i ? layers[i - 1].dy : NULL,
+                                   .dx = i ? layers[i - 1].dy : matrix_new(rows, inputs),
                                    .w = matrix_new(units, inputs),
                                    .dw = matrix_new(units, inputs),
                                    .y = matrix_new(rows, units),
                                    .dy = matrix_new(rows, units)};
     }
 
-    step(layers, count, rows);
+    step(layers, count, rows, learnt);
     int64_t start_us = system_now_us(), elapsed_us = 0, steps = 0;
     for (; elapsed_us < milliseconds * INT64_C(1000);
          elapsed_us = system_now_us() - start_us, steps++)
-        step(layers, count, rows);
+        step(layers, count, rows, learnt);
     char version[32] = "";
     sscanf(openblas_get_config(), "OpenBLAS %31s", version);
     printf("{\"rate\": %.3f, \"blas\": \"%s (%s)\"}\n", 1e6 * (double)steps / (double)elapsed_us,

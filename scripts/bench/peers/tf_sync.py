@@ -3,6 +3,7 @@
 
 import argparse
 import os
+from collections.abc import Callable
 from typing import Any
 
 import tensorflow.compat.v1 as tf
@@ -17,22 +18,31 @@ def forward(weights: list[tuple[Any, Any]], values: Any) -> Any:
 
 
 def open_session(server: Any, config: Any, optimizer: Any, chief: bool) -> Any:
-    manager = tf.train.SessionManager(
-        local_init_op=optimizer.chief_init_op if chief else optimizer.local_step_init_op,
-        ready_for_local_init_op=optimizer.ready_for_local_init_op,
-        recovery_wait_secs=0.05)  # The default of 30 s would dominate the start.
+    """`optimizer` is the SyncReplicasOptimizer, or None in asynchronous training."""
+    readiness = {
+        "local_init_op": optimizer.chief_init_op if chief else optimizer.local_step_init_op,
+        "ready_for_local_init_op": optimizer.ready_for_local_init_op,
+    } if optimizer else {"ready_op": tf.report_uninitialized_variables()}
+    # The default of 30 s would dominate the start.
+    manager = tf.train.SessionManager(recovery_wait_secs=0.05, **readiness)
     if chief:
         return manager.prepare_session(server.target, tf.global_variables_initializer(),
                                        config=config)
     return manager.wait_for_session(server.target, config=config)
 
 
-def work(arguments: argparse.Namespace, cluster: Any, config: Any) -> None:
+def start_worker(arguments: argparse.Namespace, cluster: Any, config: Any) -> tuple[Any, str]:
+    """Returns this rank's server and its device."""
     server = tf.train.Server(cluster, "worker", arguments.rank, config=config)
-    device, chief = f"/job:worker/task:{arguments.rank}", arguments.rank == 0
+    device = f"/job:worker/task:{arguments.rank}"
     config.device_filters.extend(["/job:ps", device])
     tf.set_random_seed(0)
+    return server, device
 
+
+def work(arguments: argparse.Namespace, cluster: Any, config: Any) -> None:
+    server, device = start_worker(arguments, cluster, config)
+    chief = arguments.rank == 0
     data = training.read_own_part(arguments)
     with tf.device(device):  # The data lives in the worker, and a step feeds only row numbers.
         feeds = [tf.placeholder(array.dtype, array.shape) for array in data]
@@ -69,17 +79,16 @@ def work(arguments: argparse.Namespace, cluster: Any, config: Any) -> None:
         clock.report(figures, {"TensorFlow": tf.__version__})
 
 
-def main() -> None:
-    arguments = training.make_parser().parse_args()
+def run_task(arguments: argparse.Namespace, worker: Callable[..., None]) -> None:
     tf.disable_v2_behavior()
     cluster = tf.train.ClusterSpec({"worker": arguments.addresses[:-1],
                                     "ps": arguments.addresses[-1:]})
     config = tf.ConfigProto(intra_op_parallelism_threads=1, inter_op_parallelism_threads=1)
     if arguments.rank == arguments.workers:
         tf.train.Server(cluster, "ps", 0, config=config).join()
-    work(arguments, cluster, config)
+    worker(arguments, cluster, config)
     os._exit(0)  # The chief's queue runner waits for further gradients for ever.
 
 
 if __name__ == "__main__":
-    main()
+    run_task(training.make_parser().parse_args(), work)

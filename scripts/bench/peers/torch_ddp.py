@@ -24,12 +24,16 @@ def test_accuracy(net: Any, folder: str) -> float:
         return float((net(x).argmax(1) == y).float().mean())
 
 
-def train(arguments: argparse.Namespace, net: Any, optimizer: Any, rows: int,
-          loss: Callable[[Any, Any], Any]) -> training.Clock:
-    """`loss` takes the model and a batch's row numbers."""
+def join(arguments: argparse.Namespace) -> None:
     torch.set_flush_denormal(True)
     distributed.init_process_group("gloo", init_method=f"tcp://{arguments.addresses[0]}",
                                    rank=arguments.rank, world_size=arguments.workers)
+
+
+def train(arguments: argparse.Namespace, net: Any, optimizer: Any, rows: int,
+          loss: Callable[[Any, Any], Any]) -> training.Clock:
+    """`loss` takes the model and a batch's row numbers."""
+    join(arguments)
     model = nn.parallel.DistributedDataParallel(net, gradient_as_bucket_view=True,
                                                 static_graph=True, broadcast_buffers=False)
     batches, clock = training.batches(arguments, rows), training.Clock(arguments.warmup)

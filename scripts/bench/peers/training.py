@@ -57,9 +57,9 @@ def batches(arguments: argparse.Namespace, rows: int) -> Iterator[NDArray[np.int
 class Clock:
     def __init__(self, warmup: int) -> None:
         self._warmup = warmup
-        self._ends: dict[int, float] = {}
+        self._ends: dict[float, float] = {}
 
-    def step_taken(self, step: int) -> None:
+    def step_taken(self, step: float) -> None:
         if not self._ends:
             print("step 1 taken", flush=True)
         self._ends[step] = time.monotonic()
