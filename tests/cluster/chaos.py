@@ -22,13 +22,13 @@ from pathlib import Path
 from harness import DEADLINE_SECONDS, Job, synthetic_rows, training, write_table
 from raw_peer import RawPeer, frame, hello
 
-SHARDS, WORKERS = 2, 3
+SHARDS, WORKERS = 2, 3  # A job with embedding tables draws its number of shards.
 SILENCE_SECONDS = 0.4  # timeouts.worker
 LATECOMER_SECONDS = 0.5
 AMBUSH_TRIES = 30
 EPOCH_ENDED = r"epoch (\d+) of"
 LEAD = ("psd", 0)
-SEATS = [("psd", task) for task in range(SHARDS)] + [("worker", task) for task in range(WORKERS)]
+WORKER_SEATS = [("worker", task) for task in range(WORKERS)]
 # Methods of Run, and how often each is drawn.
 ACTIONS = {"kill": 10, "ambush": 4, "terminate": 3, "pause": 4, "freeze": 2}
 
@@ -73,13 +73,42 @@ VARIANTS = {
                 "optimizer.patience": 0, "optimizer.factor": 0.8},
     "split data": {"data.train": "part-{task}.csv"},
 }
+ROW_OPTIMIZERS = {"adagrad": 0.02, "rowwise_adagrad": 0.02, "sgd": 0.2, "adam": 0.005}
+# A variant is a tuple of these names, whose changes add up. Where they clash, the first wins.
+CHANGES = {
+    **VARIANTS,
+    # An epoch has 9 to 11 steps, so the rarer ids are admitted and expire again and again.
+    "embeddings": {"data.train": "ids.csv", "data.test": "ids.csv", "model.embeddings": {
+        "columns": ["user", "item"], "dim": 21, "interaction": "fm", "min_count": 2,
+        "expire_steps": 6}},
+    **{name: {"optimizer.embeddings": {"name": name, "learning_rate": rate}}
+       for name, rate in ROW_OPTIMIZERS.items()},
+}
 
 
-def new_job(folder, variant, transport="auto"):
-    changes = {**BASE, **VARIANTS[variant], "cluster.transport": transport}
-    job = Job(folder, training(changes, shards=SHARDS, workers=WORKERS))
+def seats_of(shards):
+    return [("psd", task) for task in range(shards)] + WORKER_SEATS
+
+
+def write_ids(path, rows):
+    """Puts a user and an item before each row. A few of them are common, and most are rare."""
+    generator = random.Random(2)
+    with path.open("w") as file:
+        print("user,item,x0,x1,x2,x3,x4,y", file=file)
+        for *features, label in rows:
+            user, item = (int(count ** generator.random()) for count in (400, 60))
+            print(f"u{user}", item, *features, label + user % 3 * (item % 2), sep=",", file=file)
+
+
+def new_job(folder, variant, shards=SHARDS, circumstances=None):
+    """Neither the shards nor the circumstances may change the result."""
+    changes = dict(BASE)
+    for name in reversed(variant):
+        changes |= CHANGES[name]
+    job = Job(folder, training(changes | (circumstances or {}), shards=shards, workers=WORKERS))
     rows = synthetic_rows(500)
     write_table(job.folder / "data.csv", rows)
+    write_ids(job.folder / "ids.csv", rows)
     for task, part in enumerate([rows[:60], rows[60:200], rows[200:]]):
         write_table(job.folder / f"part-{task}.csv", part)
     return job
@@ -99,7 +128,16 @@ class Fault:
     duration: float
 
 
-def draw_faults(generator, epochs):
+@dataclass
+class Plan:
+    variant: tuple
+    shards: int
+    circumstances: dict
+    faults: list
+    order: list  # Of the seats, at the start.
+
+
+def draw_faults(generator, epochs, all_seats):
     moments = [generator.randint(1, epochs - 1) for _ in range(generator.randint(2, 5))]
     for moment, chance in [(0, 0.2), (epochs, 0.3), (epochs + 1, 0.15), (epochs + 2, 0.1),
                            (moments[0], 0.4)]:
@@ -110,11 +148,11 @@ def draw_faults(generator, epochs):
         # Processes are then starting, or recovering from the fault before.
         unsettled = moment == 0 or (faults and faults[-1].moment == moment)
         action, = generator.choices(list(ACTIONS), ACTIONS.values())
-        seats = SEATS[SHARDS:] if action == "ambush" else SEATS
+        seats = WORKER_SEATS if action == "ambush" else all_seats
         everyone = action in ("kill", "terminate") and generator.random() < 0.1
         faults.append(Fault(
             moment, round(generator.uniform(0, 0.06 if unsettled else 0.004), 4), action,
-            SEATS if everyone else [generator.choice(seats)],
+            all_seats if everyone else [generator.choice(seats)],
             round(generator.uniform(0, 0.08) + 1.5 * SILENCE_SECONDS * (action == "freeze"), 3)))
     return faults
 
@@ -122,7 +160,7 @@ def draw_faults(generator, epochs):
 def are_apart(control):
     control.send(frame("request", op="status", id=1))
     shards = json.loads(control.expect("reply")["payload"])["shards"]
-    return shards[0]["step"] != shards[1]["step"]
+    return len({shard["step"] for shard in shards}) > 1
 
 
 class Run:
@@ -130,7 +168,7 @@ class Run:
 
     def __init__(self, job, epochs):
         self.job, self.epochs = job, epochs
-        self.holders = {seat: [] for seat in SEATS}
+        self.holders = {seat: [] for seat in seats_of(len(job.config["cluster"]["ps"]))}
         self.allowed = {}  # The exit statuses that are right for each process.
         self.struck = set()
         self.timers = sched.scheduler(time.monotonic)
@@ -246,7 +284,7 @@ class Run:
             self.wait_until(lambda: self.timers.empty() and not self.holders[LEAD][-1].running,
                             "the lead to exit")
             self.wait(LATECOMER_SECONDS, unless=self.is_over)
-            left = [seat for seat in SEATS if any(it.running for it in self.holders[seat])]
+            left = [seat for seat, held in self.holders.items() if any(it.running for it in held)]
             if left and all(map(self.may_be_late, left)):
                 self.counts["latecomers"] += 1
                 if len(self.holders[LEAD]) > 30:
@@ -294,7 +332,9 @@ class Run:
 class Campaign:
     """Runs seeds, and adds up what they brought about."""
 
-    def __init__(self):
+    def __init__(self, embeddings=None):
+        """`embeddings` says whether the jobs have embedding tables. By default a third do."""
+        self.embeddings = embeddings
         self.references = {}
         self.counts = Counter()
 
@@ -307,34 +347,41 @@ class Campaign:
                     result = job.finish(shards, workers)
                     if len(re.findall(EPOCH_ENDED, shards[0].log)) != result["epochs"]:
                         job.fail("the lead does not log every epoch, so faults cannot be aimed")
-                    if (result["state"] == "early_stopped") != (variant == "early stopping"):
+                    if (result["state"] == "early_stopped") != ("early stopping" in variant):
                         job.fail(f"the variant {variant!r} ends as {result['state']}")
                     self.references[variant] = {"result": result, **products(job)}
         return self.references[variant]
 
     def plan(self, seed):
         generator = random.Random(seed)
-        variant = list(VARIANTS)[seed % len(VARIANTS)]
-        transport = generator.choice(["auto", "tcp"])
-        faults = draw_faults(generator, self.reference(variant)["result"]["epochs"])
-        return variant, transport, faults, generator.sample(SEATS, len(SEATS))
+        variant, shards = (list(VARIANTS)[seed % len(VARIANTS)],), SHARDS
+        circumstances = {"cluster.transport": generator.choice(["auto", "tcp"])}
+        if self.embeddings or (self.embeddings is None and seed % 3 == 0):
+            variant = ("embeddings", generator.choice(list(ROW_OPTIMIZERS)),
+                       *(it for it in ("clipped", "early stopping") if generator.random() < 0.5))
+            shards = generator.randint(1, 3)
+            circumstances["state.every_steps"] = generator.choice([1, 4, 25])
+        seats = seats_of(shards)
+        faults = draw_faults(generator, self.reference(variant)["result"]["epochs"], seats)
+        return Plan(variant, shards, circumstances, faults, generator.sample(seats, len(seats)))
 
     def run(self, seed):
         """Raises AssertionError on a failure, and then keeps the job's folder."""
-        variant, transport, faults, order = self.plan(seed)
-        reference = self.reference(variant)
+        plan = self.plan(seed)
+        reference = self.reference(plan.variant)
         folder = Path(tempfile.mkdtemp(prefix=f"psd-chaos-{seed}-"))
         try:
-            with new_job(folder, variant, transport) as job:
+            with new_job(folder, plan.variant, plan.shards, plan.circumstances) as job:
                 run = Run(job, reference["result"]["epochs"])
-                run.play(faults, order)
+                run.play(plan.faults, plan.order)
                 run.check(reference)
         except (AssertionError, OSError) as failure:  # The model may be missing.
             raise AssertionError("\n".join([
-                str(failure), *map(str, faults),
-                f"seed {seed} failed ({variant}, transport {transport}): "
-                + str(failure).splitlines()[0],
-                f"its logs are in {folder}; again: make chaos SEED={seed} RUNS=1"])) from None
+                str(failure), *map(str, plan.faults),
+                f"seed {seed} failed ({', '.join(plan.variant)}; {plan.shards} shards, "
+                f"{plan.circumstances}): {str(failure).splitlines()[0]}",
+                f"its logs are in {folder}; again: make chaos SEED={seed} RUNS=1 "
+                f"EMBEDDINGS={'yes' if 'embeddings' in plan.variant else 'no'}"])) from None
         shutil.rmtree(folder)
         self.counts.update(run.counts, runs=1)
 
@@ -349,9 +396,11 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=200)
     parser.add_argument("--seed", type=int, default=random.randrange(10**6), help="the first")
+    parser.add_argument("--embeddings", choices=["yes", "no"],
+                        help="only jobs with embedding tables, or only those without")
     options = parser.parse_args()
     print(f"seeds {options.seed} to {options.seed + options.runs - 1}", flush=True)
-    campaign, failures = Campaign(), 0
+    campaign, failures = Campaign({"yes": True, "no": False}.get(options.embeddings)), 0
     for done, seed in enumerate(range(options.seed, options.seed + options.runs), 1):
         try:
             campaign.run(seed)
