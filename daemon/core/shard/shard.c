@@ -351,7 +351,11 @@ enum status shard_deliver(struct shard *shard, struct peer *peer, const struct m
 
 void shard_feed(struct shard *shard, struct peer *peer)
 {
+    struct error err;
     pulls_feed(shard->barrier, peer);
+    if (peer->lookups && shard->failure.status == STATUS_OK &&
+        lookups_answer(shard->barrier->tables, shard->node, &err) != STATUS_OK)
+        shard_fail(shard, &err);
 }
 
 static void read_on(struct shard *shard, const struct disk_job *done, bool wants_more)
