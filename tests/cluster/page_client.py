@@ -1,12 +1,15 @@
 """A worker written from psd-protocol(7) alone: linear regression in plain Python.
 
-    page_client.py CLUSTER_FILE TASK
+    page_client.py CLUSTER_FILE TASK [EMBEDDING_TABLES]
 
 The cluster file is JSON, with an address_dir; the tables are CSV with the label last. The worker
 adds the rows that it trained on to the shared variable `rows`, and prints the job's result.
+EMBEDDING_TABLES is the declaration's list of them: a feature then picks a row from each, whose
+values are further weights.
 It shares no code with psd, so that it fails when the page and the wire part.
 """
 
+import array
 import itertools
 import json
 import random
@@ -21,6 +24,7 @@ import msgpack
 
 WORD = 2**32
 REDIAL_SECONDS = 0.02
+MESSAGE_BYTES = 262144
 
 
 def philox(counter, key):
@@ -67,6 +71,35 @@ def gradient(values, rows):
     terms = [[2 * error * x for x in [*row[:-1], 1]]
              for error, row in zip(errors(values, rows), rows)]
     return [sum(column) / len(rows) for column in zip(*terms)]
+
+
+def key_of(row, table):
+    """Those of the first table repeat often, and those of the second seldom."""
+    return round(row[table] * 4 * 250**table) * (2**40 + 1)
+
+
+def with_embeddings(rows, found):
+    """Takes from each label what the row's embeddings explain. `found` has a dict a table."""
+    return [[*row[:-1], row[-1] - sum(
+        w * x for table, embeddings in enumerate(found)
+        for w, x in zip(embeddings[key_of(row, table)], itertools.cycle(row[:-1])))]
+        for row in rows]
+
+
+def embedding_gradients(values, rows, width):
+    return [[2 * error * x / len(rows) for x in itertools.islice(itertools.cycle(row[:-1]), width)]
+            for error, row in zip(errors(values, rows), rows)]
+
+
+def shard_of(key, shards):
+    x = key % WORD**2
+    x = (x ^ x >> 30) * 0xBF58476D1CE4E5B9 % WORD**2
+    x = (x ^ x >> 27) * 0x94D049BB133111EB % WORD**2
+    return ((x ^ x >> 31) >> 32) * shards >> 32
+
+
+def pack(code, numbers):
+    return struct.pack(f"<{len(numbers)}{code}", *numbers)
 
 
 class Link:
@@ -118,16 +151,16 @@ class Link:
 
 
 class Worker:
-    def __init__(self, file, task):
+    def __init__(self, file, task, embeddings):
         self.folder, self.config, self.task = file.parent, json.loads(file.read_text()), task
         self.instance = random.randrange(1, 2**63)
         self.tables = {kind: self.load(path) for kind, path in self.config["data"].items()
                        if kind in ("train", "validation", "test")}
         self.count = len(self.tables["train"][0])
         self.trained, self.rows_trained = False, 0
-        self.pull_ids = itertools.count(1)
+        self.embeddings, self.ids = embeddings, itertools.count(1)
         self.links, self.ranges, self.assignments, self.outcome = [], {}, [], None
-        self.pull, self.values = None, {}
+        self.pull, self.values, self.lookup = None, {}, None
 
     def load(self, path):
         lines = (self.folder / path).read_text().splitlines()[1:]
@@ -145,11 +178,12 @@ class Worker:
             "variables": [{"name": "layers.0.weight", "shape": [1, self.count - 1]},
                           {"name": "layers.0.bias", "shape": [1]}],
             "rows": {kind: len(rows) for kind, rows in self.tables.items()},
-            "metric": "rmse"}).encode()
+            "metric": "rmse", **({"tables": self.embeddings} if self.embeddings else {})}).encode()
 
     def run(self):
         while not self.outcome:
             self.links, self.ranges, self.assignments, self.pull = [], {}, [], None
+            self.lookup = None
             try:
                 self.links.append(self.dial(0, "worker", trained=self.trained))
                 self.work()
@@ -191,9 +225,20 @@ class Worker:
             if message["type"] == "gone":
                 self.pull["gone"] = True
             else:
-                numbers = (number for number, in struct.iter_unpack("<f", message["payload"]))
+                payload = message.get("payload", b"")
+                numbers = (number for number, in struct.iter_unpack("<f", payload))
                 self.values.update(enumerate(numbers, message["offset"]))
                 self.pull["steps"].append(message["step"])
+                self.pull["silent"].discard(link)
+        elif message["type"] in ("found", "gone") and self.lookup \
+                and message["id"] in self.lookup["awaited"]:
+            keys = self.lookup["awaited"].pop(message["id"])
+            if message["type"] == "gone":
+                self.lookup["gone"] = True
+            else:
+                width = self.embeddings[message["table"]]["width"]
+                self.lookup["found"][message["table"]].update(
+                    zip(keys, struct.iter_unpack(f"<{width}f", message["payload"]), strict=True))
 
     def welcome(self, link, message):
         shards = len(self.config["cluster"]["ps"])
@@ -205,36 +250,77 @@ class Worker:
             self.links[0].send("ready")
 
     def holders(self):
-        return [(link, held) for link, held in self.ranges.items() if held["count"]]
+        return [(link, held) for link, held in self.ranges.items()
+                if held["count"] or self.embeddings]
+
+    def pieces(self, table, keys):
+        """Divides distinct keys into messages, and gives each one's link."""
+        most = MESSAGE_BYTES // (8 + 4 * self.embeddings[table]["width"])
+        for shard, link in enumerate(self.links):
+            own = [key for key in keys if shard_of(key, len(self.links)) == shard]
+            for first in range(0, len(own), most):
+                yield link, own[first:first + most]
 
     def serve(self, slot):
-        """Answers the assignment, unless it has to wait for values."""
+        """Takes the assignment a stage further, and says whether there is more to do at once."""
         wanted = {"step": slot["base"], "view": slot["view"]}
+        is_looked_up = self.lookup and self.lookup["slot"] is slot
         if slot["kind"] == "init":
             self.push(slot, first_values(self.count))
         elif not self.pull or self.pull["wanted"] != wanted:
-            self.pull = {"id": next(self.pull_ids), "wanted": wanted, "gone": False, "steps": []}
+            self.pull = {"id": next(self.ids), "wanted": wanted, "gone": False, "steps": [],
+                         "silent": {link for link, _ in self.holders()}}
             self.values = {}
             for link, _ in self.holders():
                 link.send("pull", id=self.pull["id"], **wanted)
             return False
-        elif self.pull["gone"]:
+        elif self.pull["gone"] or (is_looked_up and self.lookup["gone"]):
             self.links[0].send("skip", kind=slot["kind"], step=slot["step"], slot=slot["slot"])
-        elif len(self.values) < self.count:
+        elif len(self.values) < self.count or self.pull["silent"]:
+            return False
+        elif not is_looked_up:
+            self.look_up(slot)
+            return True
+        elif self.lookup["awaited"]:
             return False
         else:
             self.compute(slot, [self.values[index] for index in range(self.count)])
         self.assignments.remove(slot)
         return True
 
-    def compute(self, slot, values):
+    def rows_of(self, slot):
         table, train = self.tables[slot["kind"]], self.config["train"]
         numbers = range(slot["first"], slot["first"] + slot["rows"])
         if slot["kind"] == "train" and train.get("shuffle", True):
             numbers = shuffled(numbers, len(table), train.get("seed", 1), slot["epoch"])
-        rows = [table[number] for number in numbers]
+        return [table[number] for number in numbers]
+
+    def look_up(self, slot):
+        self.lookup = {"slot": slot, "gone": False, "awaited": {},
+                       "found": [{} for _ in self.embeddings]}
+        for table in range(len(self.embeddings)):
+            distinct = {key_of(row, table) for row in self.rows_of(slot)}
+            for link, keys in self.pieces(table, distinct):
+                self.lookup["awaited"][number := next(self.ids)] = keys
+                link.send("lookup", pack("q", keys), id=number, table=table, step=slot["step"],
+                          kind=slot["kind"], view=slot["view"])
+
+    def push_rows(self, slot, table, values, rows):
+        width, sums = self.embeddings[table]["width"], {}
+        for row, addend in zip(rows, embedding_gradients(values, rows, width)):
+            total = sums.setdefault(key_of(row, table), array.array("f", [0] * width))
+            for index, number in enumerate(array.array("f", addend)):
+                total[index] += number
+        for link, keys in self.pieces(table, sums):
+            link.send("rows", pack("q", keys) + b"".join(pack("f", sums[key]) for key in keys),
+                      step=slot["step"], slot=slot["slot"], table=table)
+
+    def compute(self, slot, values):
+        rows = with_embeddings(self.rows_of(slot), self.lookup["found"])
         loss = mean_square(errors(values, rows))
         if slot["kind"] == "train":
+            for table in range(len(self.embeddings)):
+                self.push_rows(slot, table, values, rows)
             self.push(slot, gradient(values, rows), loss=loss, base=min(self.pull["steps"]))
             self.rows_trained += len(rows)
         else:
@@ -244,11 +330,12 @@ class Worker:
     def push(self, slot, numbers, **fields):
         for link, held in self.holders():
             end = held["first"] + held["count"]
-            for offset in reversed(range(held["first"], end, held["chunk"])):
+            for offset in reversed(range(held["first"], end, held["chunk"]) or [end]):
                 chunk = numbers[offset:min(offset + held["chunk"], end)]
-                link.send("push", struct.pack(f"<{len(chunk)}f", *chunk), step=slot["step"],
-                          slot=slot["slot"], offset=offset, **fields)
+                link.send("push", pack("f", chunk), step=slot["step"], slot=slot["slot"],
+                          offset=offset, **fields)
 
 
 if __name__ == "__main__":
-    sys.exit(Worker(Path(sys.argv[1]), int(sys.argv[2])).run())
+    file, task, embeddings, *_ = *sys.argv[1:], "[]"
+    sys.exit(Worker(Path(file), int(task), json.loads(embeddings)).run())

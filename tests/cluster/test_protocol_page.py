@@ -1,12 +1,16 @@
 """psd-protocol(7) is enough to write a worker: page_client.py knows nothing else."""
 
+import json
+import os
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import page_client
 from harness import training, write_safetensors, write_table
+from python_support import CLIENTS, ENVIRONMENT, needs_plain_library
 
 FEATURES, ROWS, BATCH, EPOCHS, RATE = 40, 50, 16, 3, 0.05
 SEED = 2**32 + 7  # Both words of the shuffle's key matter.
@@ -28,8 +32,9 @@ def linear_job(make_job, changes=None, **size):
     return job
 
 
-def start_clients(job):
-    return [job.spawn(f"client-{task}", [sys.executable, page_client.__file__, job.file, task])
+def start_clients(job, *arguments, script=page_client.__file__, **options):
+    return [job.spawn(f"client-{task}", [sys.executable, script, job.file, task, *arguments],
+                      **options)
             for task in range(job.config["cluster"]["worker"])]
 
 
@@ -71,6 +76,29 @@ def test_libpsd_shuffles_as_the_page_says(make_job):
                       {"layers.0.weight": [FIRST_VALUES[:-1]], "layers.0.bias": FIRST_VALUES[-1:]})
     job.run()
     assert trained_values(job) == pytest.approx(reference_values(), abs=1e-6)
+
+
+@needs_plain_library
+def test_the_page_client_trains_embedding_tables_to_the_bytes_of_libpsd(make_job):
+    """The widest rows need several messages a shard, and the fourth shard has no dense range."""
+    tables = json.dumps([
+        {"name": "narrow", "width": 3, "scale": 0.5, "min_count": 2, "expire_steps": 1},
+        {"name": "wide", "width": 4096, "scale": 0.01}])
+    changes = {"train.batch_size": ROWS, "sync.slots": 1}
+    page = linear_job(make_job, changes, shards=4, workers=2)
+    result = page.finish(page.start_shards(), start_clients(page, tables))
+    library = linear_job(make_job, changes, workers=1)
+    path = os.pathsep.join([ENVIRONMENT["PYTHONPATH"], str(Path(__file__).parent)])
+    expected = library.finish(library.start_shards(), start_clients(
+        library, tables, script=CLIENTS / "page_twin.py", env={**ENVIRONMENT, "PYTHONPATH": path}))
+
+    keys = page.weights()["wide.keys"].tolist()
+    assert sorted({page_client.key_of(row, 1) for row in TABLES["train"]}) == keys
+    assert max(np.bincount([page_client.shard_of(key, 4) for key in keys])) > 15
+    assert page.weights()["narrow.weight"].any()
+    for name in ("loss", "validation_loss", "test_loss"):
+        assert result[name] == expected[name]
+    assert page.model() == library.model()
 
 
 def test_the_page_client_adds_to_a_shared_variable_and_is_counted_done(make_job):
