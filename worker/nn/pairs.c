@@ -7,7 +7,8 @@
 
 /* Each vector meets the sum of those before it. The usual square of the sum less the sum of the
  * squares would cancel where one vector is much the longest. */
-VECTORISED void pairs_add(struct vectors vectors, float *restrict sums, float *restrict outputs)
+VECTORISED static void add_terms(struct vectors vectors, float *restrict sums,
+                                 float *restrict outputs)
 {
     size_t dim = vectors.dim;
     float products[TABLE_WIDTH_MAX];
@@ -28,8 +29,8 @@ VECTORISED void pairs_add(struct vectors vectors, float *restrict sums, float *r
     }
 }
 
-VECTORISED void pairs_gradient(struct vectors vectors, const float *restrict sums,
-                               const float *restrict deltas, float *restrict gradient)
+VECTORISED static void set_gradient(struct vectors vectors, const float *restrict sums,
+                                    const float *restrict deltas, float *restrict gradient)
 {
     size_t dim = vectors.dim;
     for (size_t row = 0; row < vectors.rows; row++, sums += dim) {
@@ -38,4 +39,15 @@ VECTORISED void pairs_gradient(struct vectors vectors, const float *restrict sum
             for (size_t i = 0; i < dim; i++)
                 gradient[i] = deltas[row] * (sums[i] - vector[i]);
     }
+}
+
+/* Clang cannot export a function that has clones. */
+void pairs_add(struct vectors vectors, float *sums, float *outputs)
+{
+    add_terms(vectors, sums, outputs);
+}
+
+void pairs_gradient(struct vectors vectors, const float *sums, const float *deltas, float *gradient)
+{
+    set_gradient(vectors, sums, deltas, gradient);
 }
