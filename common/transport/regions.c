@@ -28,6 +28,23 @@ static void region_destroy(struct region *region)
     free(region);
 }
 
+/* Only the huge pages that lie wholly inside a mapping can back it, so a large one starts on one.
+ */
+static void *map_anonymous(size_t size)
+{
+    size_t slack = size >= HUGE_PAGE_SIZE ? HUGE_PAGE_SIZE : 0,
+           page = (size_t)sysconf(_SC_PAGESIZE);
+    char *start =
+        mmap(NULL, size + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (start == MAP_FAILED || slack == 0)
+        return start;
+    size_t before = -(uintptr_t)start % HUGE_PAGE_SIZE, kept = (size + page - 1) / page * page;
+    if (before > 0)
+        munmap(start, before);
+    munmap(start + before + kept, slack - before);
+    return start + before;
+}
+
 /* Maps `fd`, or anonymous memory for -1. On failure the descriptor stays the caller's. */
 static struct region *region_map(size_t size, int fd)
 {
@@ -36,8 +53,8 @@ static struct region *region_map(size_t size, int fd)
     struct region *region = malloc(sizeof *region);
     if (!region)
         return NULL;
-    void *base = mmap(NULL, mapped_size(size), PROT_READ | PROT_WRITE,
-                      fd >= 0 ? MAP_SHARED : MAP_PRIVATE | MAP_ANONYMOUS, fd, 0);
+    void *base = fd >= 0 ? mmap(NULL, mapped_size(size), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0)
+                         : map_anonymous(mapped_size(size));
     if (base == MAP_FAILED) {
         free(region);
         return NULL;

@@ -14,7 +14,7 @@ static int64_t key_of(size_t index)
 
 Test(record_map, keeps_every_record_through_growth_and_removal)
 {
-    enum { KEYS = 300000 }; /* Several blocks, and indexes past their doubling. */
+    enum { KEYS = 600000 }; /* Several blocks, and indexes past their doubling. */
     struct record_map map;
     record_map_init(&map, 16 * sizeof(float), &private_regions);
     for (size_t i = 0; i < KEYS; i++) {
