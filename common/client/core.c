@@ -70,11 +70,13 @@ static void drop_declaration(struct client *client)
     free(client->tables);
     declaration_free(client->declaration);
     free(client->slices);
+    free(client->sum.terms);
     free(client->build);
     client->facts.declaration = client->declaration = NULL;
     client->first_values = NULL;
     client->tables = NULL;
     client->slices = NULL;
+    client->sum.terms = NULL;
     client->build = NULL;
 }
 
@@ -278,9 +280,11 @@ enum status client_declare(struct client *client, struct declaration *declaratio
     client->facts.progress.epochs = plan_epochs(&client->plan);
     client->build = strdup(build ? build : "");
     client->slices = calloc((size_t)plan_slots(&client->plan, SET_TRAIN), sizeof *client->slices);
+    client->sum.terms = calloc((size_t)client->plan.train_slots, sizeof *client->sum.terms);
     client->first_values = client->host.unshared->create(size);
     client->tables = calloc(declaration->table_count + 1, sizeof *client->tables);
-    bool allocated = client->build && client->slices && client->first_values && client->tables;
+    bool allocated = client->build && client->slices && client->sum.terms && client->first_values &&
+                     client->tables;
     for (size_t i = 0; allocated && i < declaration->table_count; i++)
         client->tables[i].first = first_rows[i];
     for (int shard = 0; allocated && shard < client->shards; shard++) {
@@ -338,6 +342,7 @@ static enum status receive_welcome(struct client *client, int shard, const struc
         return error_set(err, STATUS_REFUSED,
                          "it holds another part of the model than this worker expects");
     link->stage = LINK_WELCOMED;
+    link->takes_sums = welcome->sums;
     if (shard == 0) {
         client->generation = welcome->generation;
         client->facts.welcomed = true;

@@ -1,5 +1,6 @@
 /* Gradients on their way out. A buffer goes straight from the application to the sockets, or is
- * read by psd where it lies, so it belongs to one slot until every shard is through with it. */
+ * read by psd where it lies, so it belongs to one slot, or to one sum of slots, until every shard
+ * is through with it. */
 #include <stdlib.h>
 
 #include "common/client/core_state.h"
@@ -20,13 +21,7 @@ void gradient_free(struct client *client, struct gradient *gradient)
 {
     if (!gradient)
         return;
-    for (int shard = 0; shard < client->shards; shard++) {
-        for (struct outgoing_rows *rows = gradient->deliveries[shard].rows, *next; rows;
-             rows = next) {
-            next = rows->next;
-            free(rows);
-        }
-    }
+    rows_discard(client, gradient);
     allocator(client, gradient)->destroy(gradient->memory);
     free(gradient);
 }
@@ -53,25 +48,30 @@ static struct gradient *gradient_new(struct client *client)
     return NULL;
 }
 
-static bool is_compressed(const struct client *client, const struct gradient *gradient)
+static bool is_compressed(const struct client *client, int64_t step)
 {
-    return client->config->cluster.bf16 && gradient->step != STEP_INIT;
+    return client->config->cluster.bf16 && step != STEP_INIT;
+}
+
+static void *elements_of(const struct client *client, const struct gradient *gradient, bool halves)
+{
+    return (char *)gradient->memory->base + (halves ? halves_offset(client) : 0);
 }
 
 static void send_chunks(struct client *client, struct gradient *gradient, int shard, int64_t first,
                         int64_t end)
 {
     const struct range *range = &client->links[shard].range;
-    bool compressed = is_compressed(client, gradient);
+    bool compressed = is_compressed(client, gradient->step) && gradient->slots == 1;
     int64_t width = compressed ? sizeof(uint16_t) : sizeof(float),
             offset = range->first + first * range->chunk;
     int64_t count = MIN_OF(end * range->chunk, range->count) - first * range->chunk;
-    const char *elements =
-        (const char *)gradient->memory->base + (compressed ? halves_offset(client) : 0);
+    const char *elements = elements_of(client, gradient, compressed);
     client_send(client, shard,
                 &(struct message){.type = MSG_PUSH,
                                   .step = gradient->step,
                                   .slot = gradient->slot,
+                                  .slots = gradient->slots,
                                   .offset = offset,
                                   .base = gradient->base,
                                   .loss = gradient->loss,
@@ -92,8 +92,8 @@ static void feed(struct client *client, int shard)
         int64_t first_final =
             (MAX_OF(gradient->final_from - link->range.first, 0) + link->range.chunk - 1) /
             link->range.chunk;
-        if (client->declaration->table_count >
-            0) /* The first chunk says that the rows are all in. */
+        /* The first chunk says that the rows are all in. */
+        if (client->declaration->table_count > 0)
             first_final = gradient->is_ended ? 0 : MAX_OF(first_final, 1);
         while (delivery->chunks_left > first_final && !link->congested) {
             int64_t first = lends ? first_final : delivery->chunks_left - 1;
@@ -120,58 +120,121 @@ static bool is_delivered(const struct client *client, const struct gradient *gra
     return true;
 }
 
+static void make_spare(struct client *client, struct gradient **at)
+{
+    struct gradient *gradient = *at;
+    *at = gradient->next;
+    gradient->next = client->spare;
+    client->spare = gradient;
+}
+
 static void recycle(struct client *client)
 {
     for (struct gradient **at = &client->outgoing; *at;) {
-        struct gradient *gradient = *at;
-        if (is_delivered(client, gradient)) {
-            *at = gradient->next;
-            gradient->next = client->spare;
-            client->spare = gradient;
-        } else {
-            at = &gradient->next;
-        }
+        if (is_delivered(client, *at))
+            make_spare(client, at);
+        else
+            at = &(*at)->next;
     }
 }
 
-float *push_begin(struct client *client, const struct work *work, int64_t base)
+static void release_parts_after(struct client *client, int slot)
 {
+    while (client->sum.parts && client->sum.parts->slot > slot)
+        make_spare(client, &client->sum.parts);
+}
+
+/* Nothing of a sum is sent before its last slot, so it can go without a trace. */
+void push_abandon_before(struct client *client, int64_t step)
+{
+    struct gradient *whole = client->sum.whole;
+    if (!whole || whole->step >= step || client->computing)
+        return;
+    release_parts_after(client, whole->slot);
+    rows_discard(client, whole);
+    for (int shard = 0; shard < client->shards; shard++)
+        whole->deliveries[shard].chunks_left = 0;
+    client->sum.whole = NULL;
+}
+
+/* Only slots that are on their way to this worker are waited for. */
+static int slots_to_add_up(const struct client *client, const struct work *work, int run)
+{
+    for (int shard = 0; shard < client->shards && run > 1; shard++)
+        run = client->links[shard].takes_sums ? run : 1;
+    return run > 1 ? tree_largest(plan_filled(&client->plan, work->step), work->slot, run) : 1;
+}
+
+static void begin_sum(struct client *client, struct gradient *whole, int slots, int64_t base)
+{
+    whole->slots = slots;
+    whole->base = base;
+    whole->loss = 0;
+    whole->is_ended = false;
+    whole->final_from = client->declaration->total;
+    for (int shard = 0; shard < client->shards; shard++)
+        whole->deliveries[shard] =
+            (struct delivery){.chunks_left = client->links[shard].range.chunks};
+    struct gradient **end = &client->outgoing;
+    while (*end)
+        end = &(*end)->next;
+    client->sum.whole = *end = whole;
+    client->sum.begun = 0;
+}
+
+float *push_begin(struct client *client, const struct work *work, int run, int64_t base)
+{
+    struct sum *sum = &client->sum;
+    if (client->lacks_memory)
+        return NULL;
+    if (sum->whole &&
+        (sum->whole->step != work->step || sum->whole->slot + sum->begun != work->slot))
+        push_abandon_before(client, INT64_MAX); /* The lead has not kept its word. */
     recycle(client);
     struct gradient *gradient = client->spare ? client->spare : gradient_new(client);
     if (!gradient)
         return NULL;
     client->spare = gradient->next;
-    gradient->next = NULL;
+    gradient->next = sum->parts;
     gradient->step = work->step;
     gradient->slot = work->slot;
-    gradient->base = base;
-    gradient->loss = 0;
-    gradient->is_ended = false;
-    gradient->final_from = client->declaration->total;
-    for (int shard = 0; shard < client->shards; shard++)
-        gradient->deliveries[shard] =
-            (struct delivery){.chunks_left = client->links[shard].range.chunks};
-
+    if (sum->whole)
+        sum->parts = gradient;
+    else
+        begin_sum(client, gradient, slots_to_add_up(client, work, run), base);
+    bool is_bf16 = is_compressed(client, work->step);
+    sum->terms[sum->begun++] = (struct term){
+        elements_of(client, gradient, is_bf16),
+        tree_weight(work->rows, plan_batch_rows(&client->plan, MAX_OF(work->step, 0))), 1, is_bf16};
     client_clear_rows(client);
-
-    struct gradient **end = &client->outgoing;
-    while (*end)
-        end = &(*end)->next;
-    client->computing = *end = gradient;
+    client->computing = gradient;
     return gradient->memory->base;
+}
+
+/* Takes those elements of the slot being computed into the node of the latest `slots`. The
+ * application may still read its own buffer, which is never the one written. */
+static void add_up(struct client *client, struct gradient *into, int slots, int64_t first,
+                   int64_t end)
+{
+    const struct gradient *gradient = client->computing;
+    if (is_compressed(client, gradient->step))
+        bf16_encode((uint16_t *)elements_of(client, gradient, true) + first,
+                    (const float *)gradient->memory->base + first, (size_t)(end - first));
+    if (slots > 1)
+        tree_add_in_place(into->memory->base, client->sum.terms + client->sum.begun - slots, slots,
+                          (size_t)first, (size_t)end);
+}
+
+static bool computes_last_slot(const struct client *client)
+{
+    return client->sum.whole && client->sum.begun == client->sum.whole->slots;
 }
 
 static void finalise_from(struct client *client, int64_t offset)
 {
-    struct gradient *gradient = client->computing;
-    if (gradient->is_void)
-        return;
-    if (is_compressed(client, gradient)) {
-        uint16_t *halves = (uint16_t *)((char *)gradient->memory->base + halves_offset(client));
-        bf16_encode(halves + offset, (const float *)gradient->memory->base + offset,
-                    (size_t)(gradient->final_from - offset));
-    }
-    gradient->final_from = offset;
+    struct gradient *whole = client->sum.whole;
+    add_up(client, whole, whole->slots, offset, whole->final_from);
+    whole->final_from = offset;
     for (int shard = client->shards - 1; shard >= 0; shard--)
         feed(client, shard);
 }
@@ -179,18 +242,47 @@ static void finalise_from(struct client *client, int64_t offset)
 /* The model's first chunk carries the loss, so it waits for the end. */
 void client_push_from(struct client *client, int64_t offset)
 {
-    if (client->computing->final_from - offset >= EARLY_PUSH_MIN)
+    if (computes_last_slot(client) && client->sum.whole->final_from - offset >= EARLY_PUSH_MIN)
         finalise_from(client, MAX_OF(offset, 1));
+}
+
+/* The lead hears of each slot as it is done, for its loss and for this worker's pace. */
+static void hold(struct client *client, double loss)
+{
+    struct sum *sum = &client->sum;
+    int slots = sum->begun & -sum->begun, first = client->computing->slot + 1 - slots;
+    struct gradient *into = sum->parts;
+    while (into && into->slot > first)
+        into = into->next;
+    into = into ? into : sum->whole;
+    add_up(client, into, slots, 0, client->declaration->total);
+    if (slots > 1)
+        sum->terms[sum->begun - slots] = (struct term){into->memory->base, 1, slots, false};
+    client_send(client, 0,
+                &(struct message){.type = MSG_HELD,
+                                  .step = client->computing->step,
+                                  .slot = client->computing->slot,
+                                  .loss = loss,
+                                  .loads_ahead = client->loads_ahead});
+    release_parts_after(client, first);
 }
 
 void push_end(struct client *client, double loss)
 {
-    client->computing->loss = loss;
-    client->computing->is_ended = rows_pack(client, client->computing);
-    client->lacks_memory |= !client->computing->is_ended;
-    finalise_from(client, 0);
-    if (client->computing->is_void)
+    struct gradient *whole = client->sum.whole;
+    if (!whole) { /* The links were lost while it was being computed. */
         gradient_free(client, client->computing);
+    } else if (!rows_pack(client, whole, client->computing->slot)) {
+        client->lacks_memory = true;
+    } else if (!computes_last_slot(client)) {
+        hold(client, loss);
+    } else {
+        whole->loss = loss;
+        whole->is_ended = true;
+        finalise_from(client, 0);
+        release_parts_after(client, whole->slot);
+        client->sum.whole = NULL;
+    }
     client->computing = NULL;
 }
 
@@ -222,14 +314,13 @@ void push_acknowledged(struct client *client, int shard, const struct message *a
  * and may still read what was lent on it. */
 void push_drop(struct client *client)
 {
-    struct gradient **lists[] = {&client->outgoing, &client->spare};
+    struct gradient **lists[] = {&client->outgoing, &client->sum.parts, &client->spare};
+    client->sum.whole = NULL;
     for (size_t i = 0; i < COUNT_OF(lists); i++) {
         while (*lists[i]) {
             struct gradient *gradient = *lists[i];
             *lists[i] = gradient->next;
-            if (gradient == client->computing)
-                gradient->is_void = true;
-            else
+            if (gradient != client->computing)
                 gradient_free(client, gradient);
         }
     }

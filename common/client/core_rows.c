@@ -30,11 +30,12 @@ enum status client_add_rows(struct client *client, size_t table, const int64_t *
     return STATUS_OK;
 }
 
-static struct outgoing_rows *outgoing_new(const struct table_spec *spec, size_t table, size_t count)
+static struct outgoing_rows *outgoing_new(const struct table_spec *spec, size_t table, size_t count,
+                                          int slot)
 {
     struct outgoing_rows *rows = malloc(sizeof *rows + count * table_row_bytes(spec));
     if (rows)
-        *rows = (struct outgoing_rows){NULL, table, count};
+        *rows = (struct outgoing_rows){NULL, table, count, slot};
     return rows;
 }
 
@@ -46,7 +47,7 @@ static void put_row(struct outgoing_rows *rows, size_t at, int64_t key, const vo
 }
 
 /* A key is in one message only, so their order is of no account. */
-static bool pack_table(struct client *client, struct gradient *gradient, size_t table)
+static bool pack_table(struct client *client, struct outgoing_rows **ends[], size_t table, int slot)
 {
     const struct table_spec *spec = &client->declaration->tables[table];
     const struct row_sums *sums = &client->tables[table].gradient;
@@ -57,11 +58,11 @@ static bool pack_table(struct client *client, struct gradient *gradient, size_t 
         left[table_shard_of(sums->set.keys[i], client->shards)]++;
     for (size_t i = 0; i < sums->set.count; i++) {
         int shard = table_shard_of(sums->set.keys[i], client->shards);
-        struct outgoing_rows **filling = &gradient->deliveries[shard].rows;
+        struct outgoing_rows **filling = ends[shard];
         if (room[shard] == 0) {
             room[shard] = MIN_OF(left[shard], table_piece_rows(spec));
             left[shard] -= room[shard];
-            struct outgoing_rows *rows = outgoing_new(spec, table, room[shard]);
+            struct outgoing_rows *rows = outgoing_new(spec, table, room[shard], slot);
             if (!rows)
                 return false;
             rows->next = *filling;
@@ -73,12 +74,24 @@ static bool pack_table(struct client *client, struct gradient *gradient, size_t 
     return true;
 }
 
-bool rows_pack(struct client *client, struct gradient *gradient)
+bool rows_pack(struct client *client, struct gradient *gradient, int slot)
 {
+    struct outgoing_rows **ends[CONFIG_SHARDS_MAX];
+    for (int shard = 0; shard < client->shards; shard++)
+        for (ends[shard] = &gradient->deliveries[shard].rows; *ends[shard];)
+            ends[shard] = &(*ends[shard])->next;
     for (size_t table = 0; table < client->declaration->table_count; table++)
-        if (!pack_table(client, gradient, table))
+        if (!pack_table(client, ends, table, slot))
             return false;
     return true;
+}
+
+void rows_discard(struct client *client, struct gradient *gradient)
+{
+    for (int shard = 0; shard < client->shards; shard++) {
+        for (struct outgoing_rows *rows; (rows = gradient->deliveries[shard].rows); free(rows))
+            gradient->deliveries[shard].rows = rows->next;
+    }
 }
 
 static int64_t first_key(const struct first_rows *first, size_t index)
@@ -99,7 +112,7 @@ static bool pack_first_rows(struct client *client, struct delivery *delivery, in
                row_size = (size_t)spec->width * sizeof(float);
         for (size_t room = table_piece_rows(spec); end < first->count && count < room; end++)
             count += table_shard_of(first_key(first, end), client->shards) == shard;
-        if (count > 0 && !(delivery->rows = outgoing_new(spec, delivery->next_table, count)))
+        if (count > 0 && !(delivery->rows = outgoing_new(spec, delivery->next_table, count, 0)))
             return false;
         for (size_t i = delivery->next_first_row, at = 0; at < count; i++)
             if (table_shard_of(first_key(first, i), client->shards) == shard)
@@ -125,7 +138,7 @@ bool rows_send_next(struct client *client, struct gradient *gradient, int shard)
     client_send(client, shard,
                 &(struct message){.type = MSG_ROWS,
                                   .step = gradient->step,
-                                  .slot = gradient->slot,
+                                  .slot = rows->slot,
                                   .table = (int64_t)rows->table,
                                   .payload = rows->keys,
                                   .size = (int64_t)size});

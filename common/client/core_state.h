@@ -7,10 +7,11 @@
 #include "common/client/core.h"
 #include "common/job/key_set.h"
 #include "common/job/layout.h"
+#include "common/job/tree.h"
 
 struct shard_link {
     enum { LINK_DOWN, LINK_DIALLING, LINK_GREETING, LINK_ACCEPTED, LINK_WELCOMED } stage;
-    bool shared, congested;
+    bool shared, congested, takes_sums;
     int64_t heard_us;
     struct range range;
     int64_t owes_elements; /* Of the active pull; below 0 once it has answered. */
@@ -21,6 +22,7 @@ struct task {
     struct work work;
     enum view view;
     int64_t base; /* The oldest version that will do. */
+    int run;      /* This slot and those that were dealt with it, after it. */
 };
 
 /* One version of the model, on its way in or complete. */
@@ -62,6 +64,7 @@ struct client_table {
 struct outgoing_rows {
     struct outgoing_rows *next;
     size_t table, count;
+    int slot;
     int64_t keys[]; /* And then the gradients. */
 };
 
@@ -78,12 +81,22 @@ struct gradient {
     struct region *memory; /* The float32 elements, then the same in bf16 if compressed. */
     bool shareable;
     bool is_ended;
-    bool is_void; /* The links were lost while it was being computed. */
+
     int64_t step, base;
-    int slot;
-    double loss;
+    int slot, slots;    /* It is of so many slots from that one. */
+    double loss;        /* Of the last. */
     int64_t final_from; /* Elements from here on may be sent. */
     struct delivery deliveries[];
+};
+
+/* A node of the tree, whose slots are computed in turn. A slot that completes a smaller node is
+ * added to the parts before it, in the buffer of that node's first, so few buffers are ever held.
+ */
+struct sum {
+    struct gradient *whole; /* The first slot's buffer, which is all that is sent; or NULL. */
+    struct gradient *parts; /* The others that are held, the latest first. */
+    struct term *terms;     /* By slot, from the whole's first. */
+    int begun;              /* Slots. */
 };
 
 struct client {
@@ -129,7 +142,8 @@ struct client {
     int64_t last_pull_id, newest_step, guessed_step;
 
     struct gradient *computing;
-    struct gradient *outgoing; /* Oldest first; includes `computing` unless that is void. */
+    struct sum sum;            /* A lone slot is one too. */
+    struct gradient *outgoing; /* Oldest first. */
     struct gradient *spare;
     bool lacks_memory; /* Found in mid-push, where the gradients cannot be dropped. */
 };
@@ -155,16 +169,19 @@ void lookup_gone(struct client *client, int64_t id);
 void reading_fini(struct reading *reading);
 
 /* core_rows.c */
-/* Cuts the slot's row gradients into each shard's messages. False when out of memory. */
-bool rows_pack(struct client *client, struct gradient *gradient);
+/* Adds the slot's row gradients to the gradient's messages. False when out of memory. */
+bool rows_pack(struct client *client, struct gradient *gradient, int slot);
+void rows_discard(struct client *client, struct gradient *gradient);
 /* Sends the next message of the gradient's rows, and returns whether there was one. */
 bool rows_send_next(struct client *client, struct gradient *gradient, int shard);
 
 /* core_push.c */
-float *push_begin(struct client *client, const struct work *work, int64_t base);
+float *push_begin(struct client *client, const struct work *work, int run, int64_t base);
 void push_end(struct client *client, double loss);
 void push_drained(struct client *client, int shard);
 void push_acknowledged(struct client *client, int shard, const struct message *ack);
+/* Gives up a sum whose step is of no more use. */
+void push_abandon_before(struct client *client, int64_t step);
 /* Frees every buffer but the one being computed. */
 void push_drop(struct client *client);
 void gradient_free(struct client *client, struct gradient *gradient);

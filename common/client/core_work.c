@@ -37,7 +37,7 @@ static bool is_valid(const struct client *client, const struct message *assign)
 static enum status upload_first_values(struct client *client, const struct work *work,
                                        struct error *err)
 {
-    float *buffer = push_begin(client, work, 0);
+    float *buffer = push_begin(client, work, 1, 0);
     if (!buffer)
         return error_no_memory(err);
     memcpy(buffer, client->first_values->base, (size_t)client->declaration->total * sizeof(float));
@@ -87,6 +87,7 @@ enum status work_assign(struct client *client, const struct message *assign, str
                  .slot = (int)assign->slot},
         .view = (enum view)assign->view,
         .base = assign->base,
+        .run = (int)MIN_OF(MAX_OF(assign->slots, 1), CONFIG_SLOTS_MAX),
     };
     if (!client->facts.ready || !is_valid(client, assign))
         return error_set(err, STATUS_FAILED, "it handed out a slot that this worker cannot have");
@@ -110,6 +111,7 @@ static void dequeue(struct client *client, size_t at)
 /* Every shard has closed these steps, so their slots are of no use to anybody. */
 static void skip_before(struct client *client, int64_t step)
 {
+    push_abandon_before(client, step);
     while (client->task_count > 0 && client->tasks[0].work.step < step) {
         const struct work *work = &client->tasks[0].work;
         client_send(
@@ -287,7 +289,7 @@ bool client_take(struct client *client, struct work *work)
     dequeue(client, 0);
     task.work.values = replica->values;
     if (task.work.kind == WORK_TRAIN) {
-        if (!(task.work.gradient = push_begin(client, &task.work, replica->step))) {
+        if (!(task.work.gradient = push_begin(client, &task.work, task.run, replica->step))) {
             client_fail(client, &(struct error){STATUS_FAILED, "out of memory"});
             return false;
         }

@@ -63,6 +63,7 @@ void plan_init(struct plan *plan, const struct config *config,
         .steps = config->train.steps ? config->train.steps : STEPS_MAX,
         .train_slots = config->sync.async ? 1 : config->sync.slots,
         .evaluation_slots = config->sync.slots,
+        .takes_sums = !config->sync.async && !config->sync.backup_workers && !rows[SET_TRAIN].parts,
     };
     if (config->train.epochs && config->train.epochs <= plan->steps / plan->epoch_steps)
         plan->steps = config->train.epochs * plan->epoch_steps;
@@ -83,6 +84,17 @@ int plan_slots(const struct plan *plan, enum data_set set)
     if (plan_is_pinned(plan, set))
         return plan->rows[set].part_count;
     return set == SET_TRAIN ? plan->train_slots : plan->evaluation_slots;
+}
+
+int64_t plan_batch_rows(const struct plan *plan, int64_t step)
+{
+    int64_t begin = step % plan->epoch_steps * plan->batch_size;
+    return MIN_OF(plan->batch_size, plan->rows[SET_TRAIN].total - begin);
+}
+
+int plan_filled(const struct plan *plan, int64_t step)
+{
+    return (int)MIN_OF(plan->train_slots, plan_batch_rows(plan, step));
 }
 
 static int64_t share(int64_t amount, int64_t part, int64_t whole)
@@ -111,7 +123,7 @@ void plan_slices(const struct plan *plan, enum data_set set, int64_t step, struc
     int64_t begin = 0, end = rows->total;
     if (set == SET_TRAIN) {
         begin = step % plan->epoch_steps * plan->batch_size;
-        end = MIN_OF(end, begin + plan->batch_size);
+        end = begin + plan_batch_rows(plan, step);
     }
     if (rows->parts) {
         slice_parts(rows, begin, end, out);

@@ -11,6 +11,7 @@ struct plan {
     int64_t batch_size, epoch_steps, steps;
     int64_t trained; /* As in the declaration. */
     int train_slots, evaluation_slots;
+    bool takes_sums; /* A worker may push several slots as one node of the tree. */
 };
 
 /* A run of positions: in the epoch's order for training, in the set itself for evaluation. */
@@ -32,6 +33,11 @@ int64_t plan_epochs(const struct plan *plan);
 bool plan_is_pinned(const struct plan *plan, enum data_set set);
 
 int plan_slots(const struct plan *plan, enum data_set set);
+
+/* Unless the data is split: how many of a step's slots, the first, have rows. */
+int plan_filled(const struct plan *plan, int64_t step);
+/* The rows in a step's batch. */
+int64_t plan_batch_rows(const struct plan *plan, int64_t step);
 
 /* Fills in plan_slots() slices. `step` matters only for training. */
 void plan_slices(const struct plan *plan, enum data_set set, int64_t step, struct slice *out);

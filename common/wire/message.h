@@ -49,6 +49,7 @@ enum message_type {
     MSG_LOOKUP,
     MSG_FOUND,
     MSG_ROWS,
+    MSG_HELD,
     /* Control clients. */
     MSG_REQUEST,
     MSG_REPLY,
@@ -109,9 +110,9 @@ struct message {
     int64_t version, role /* enum role */, task, shard, instance, generation;
     int64_t id, since, status /* enum status */, op /* enum request_op */, order /* enum order */;
     int64_t kind /* enum work_kind */, view /* enum view */, verdict /* enum verdict */;
-    int64_t step, base, slot, epoch, first, rows, offset, count, chunk, steps, epoch_steps;
+    int64_t step, base, slot, slots, epoch, first, rows, offset, count, chunk, steps, epoch_steps;
     int64_t durable, trained, array, model, strict, rankings, watch, extended; /* Booleans. */
-    int64_t loads_ahead, tables;                                               /* More. */
+    int64_t loads_ahead, tables, sums;                                         /* More. */
     int64_t table;                                                             /* An index. */
     int64_t only_class;                                                        /* From 1. */
     double loss, validation_loss, metric, factor;

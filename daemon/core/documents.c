@@ -91,7 +91,8 @@ struct message model_welcome(const struct model *model, const struct node *node,
                             .count = range.count,
                             .chunk = range.chunk,
                             .steps = model->plan.steps,
-                            .epoch_steps = model->plan.epoch_steps};
+                            .epoch_steps = model->plan.epoch_steps,
+                            .sums = model->plan.takes_sums};
 }
 
 json_t *json_finite(double value)

@@ -19,16 +19,24 @@ float alone_sum_of_halves(const float *terms, size_t count)
                             alone_sum_of_halves(terms + count / 2, count / 2);
 }
 
+/* The tree, one element at a time. */
+static float weighted_sum(const struct term *terms, int slots, int64_t i)
+{
+    if (slots == 1)
+        return terms->weight * (terms->is_bf16 ? bf16_widen(((const uint16_t *)terms->elements)[i])
+                                               : ((const float *)terms->elements)[i]);
+    int left = 1;
+    while (2 * left < slots)
+        left *= 2;
+    return weighted_sum(terms, left, i) + weighted_sum(terms + left, slots - left, i);
+}
+
 static double squares_of(const struct optimizer_span *span, int64_t trained)
 {
     float squares[SIM_VALUES_MAX + LAYOUT_ALIGN] = {0};
     double sum = 0;
     for (int64_t i = 0; i < trained; i++) {
-        float mean = 0;
-        for (size_t slot = 0; slot < span->gradient_count; slot++)
-            mean += span->weights[slot] *
-                    (span->next_bf16 ? bf16_widen(((const uint16_t *)span->gradients[slot])[i])
-                                     : ((const float *)span->gradients[slot])[i]);
+        float mean = weighted_sum(span->terms, span->slots, i);
         squares[i] = mean * mean;
     }
     for (int64_t i = 0; i < trained; i += LAYOUT_ALIGN)
@@ -70,11 +78,12 @@ static void update(struct scenario *scenario, int64_t step, struct memory *memor
 static void take_step(struct scenario *scenario, int64_t step, struct memory *memory)
 {
     const struct config *config = &scenario->config;
-    size_t total = (size_t)scenario->total, used = 0;
-    float seen[SIM_VALUES_MAX], gradients[5][SIM_VALUES_MAX], weights[5];
-    uint16_t halves[6][SIM_VALUES_MAX];
-    const void *pieces[5];
-    struct slice slices[5];
+    size_t total = (size_t)scenario->total;
+    int used = 0;
+    float seen[SIM_VALUES_MAX], gradients[SIM_SLOTS_MAX][SIM_VALUES_MAX];
+    uint16_t halves[SIM_SLOTS_MAX + 1][SIM_VALUES_MAX];
+    struct term terms[SIM_SLOTS_MAX];
+    struct slice slices[SIM_SLOTS_MAX];
     for (size_t i = 0; i < total; i++)
         seen[i] = config->cluster.bf16 ? bf16_widen(bf16_round(scenario->versions[step][i]))
                                        : scenario->versions[step][i];
@@ -93,23 +102,24 @@ static void take_step(struct scenario *scenario, int64_t step, struct memory *me
                                          .gradient = gradients[slot]},
                           0, scenario->total);
         bf16_encode(halves[slot], gradients[slot], total);
-        pieces[used] = config->cluster.bf16 ? (void *)halves[slot] : (void *)gradients[slot];
-        weights[used] = (float)((double)slices[slot].rows / rows);
-        rows_add_slot(&memory->rows, &(struct work){.step = step, .slot = slot}, weights[used++]);
+        terms[used] =
+            (struct term){config->cluster.bf16 ? (void *)halves[slot] : (void *)gradients[slot],
+                          (float)((double)slices[slot].rows / rows), 1, config->cluster.bf16};
+        rows_add_slot(&memory->rows, &(struct work){.step = step, .slot = slot},
+                      terms[used++].weight);
     }
     struct optimizer_span span = {.values = scenario->versions[step],
                                   .next_values = scenario->versions[step + 1],
-                                  .next_bf16 = config->cluster.bf16 ? halves[5] : NULL,
+                                  .next_bf16 = config->cluster.bf16 ? halves[SIM_SLOTS_MAX] : NULL,
                                   .state = {memory->state[0], memory->state[1]},
-                                  .gradients = pieces,
-                                  .weights = weights,
-                                  .gradient_count = used};
+                                  .terms = terms,
+                                  .slots = used};
     update(scenario, step, memory, span);
 }
 
 static double validation_loss(const struct scenario *scenario, int64_t step)
 {
-    struct slice slices[5];
+    struct slice slices[SIM_SLOTS_MAX];
     double sum = 0;
     plan_slices(&scenario->plan, SET_VALIDATION, step, slices);
     for (int slot = 0; slot < scenario->config.sync.slots; slot++)

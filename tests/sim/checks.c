@@ -210,7 +210,7 @@ static void check_counts(const struct job *job)
         return;
     int64_t needed = 0;
     for (int64_t step = 0; step < job->slots.step; step++) {
-        struct slice slices[5];
+        struct slice slices[SIM_SLOTS_MAX];
         int filled = 0;
         plan_slices(&scenario->plan, SET_TRAIN, step, slices);
         for (int slot = 0; slot < scenario->plan.train_slots; slot++)

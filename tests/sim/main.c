@@ -56,6 +56,9 @@ static const struct {
     {"exports of tables", offsetof(struct coverage, row_exports), 30},
     {"outputs whose rows were cut short", offsetof(struct coverage, outputs_begun_again), 1},
     {"jobs of tables alone", offsetof(struct coverage, jobs_of_rows_alone), 20},
+    {"sums of several slots", offsetof(struct coverage, sums), 1000},
+    {"pieces that overlap others of another size", offsetof(struct coverage, overlaps), 20},
+    {"slots skipped in the middle of a sum", offsetof(struct coverage, sums_abandoned), 2},
     {"jobs that had to fail", offsetof(struct coverage, doomed), 10},
 };
 

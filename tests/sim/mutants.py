@@ -1,4 +1,7 @@
-"""Plants one bug at a time in a scratch copy of the cores, and requires the simulator to see it."""
+"""Plants one bug at a time in a scratch copy of the cores, and requires the simulator to see it.
+
+With arguments, only the bugs whose description has all of them.
+"""
 
 import os
 import re
@@ -16,9 +19,15 @@ ROWS = SHARD + "rows/"
 # What is wrong, where, the right code and the wrong code.
 MUTANTS = [
     ("a second copy of a chunk counts", SHARD + "barrier.c",
-     "&& !tally->pieces[at]", ""),
+     "if (tally->pieces[row + slot].slots == 0)", ""),
     ("slots are not weighted by their rows", SHARD + "barrier.c",
-     "(double)tally->slices[slot].rows / (double)rows", "1.0 / tally->needed"),
+     "tree_weight(tally->slices[slot].rows, rows)", "tree_weight(1, tally->needed)"),
+    ("a worker adds up a run of slots that is no node of the tree", "common/client/core_push.c",
+     "sum->begun & -sum->begun,", "sum->begun,"),
+    ("a sum is weighted as its first slot is", SHARD + "barrier.c",
+     "piece.slots == 1 ? weights[to - row] : 1", "weights[to - row]"),
+    ("a slot that comes after its sum counts again", SHARD + "barrier.c",
+     "tally->pieces[row + slot].slots = WITHIN_SUM;", ""),
     ("a stale push is applied", SHARD + "pushes.c",
      "push->step >= barrier->values.version", "true"),
     ("a dead worker's shared memory is still read", SHARD + "barrier.c",
@@ -93,9 +102,9 @@ MUTANTS = [
     ("the best rows expire while training goes on", ROWS + "table.c",
      "kind == MAP_ROWS && table->best != NO_BEST;", "false;"),
     ("a slot's rows count once for each copy of it", SHARD + "barrier.c",
-     "if (ends) tally->slots[slot].rows = rows; else",
-     "if (rows && tally->slots[slot].rows) { rows->next = tally->slots[slot].rows; } "
-     "if (rows) tally->slots[slot].rows = rows; else"),
+     "if (is_new) tally->slots[slot].rows = own; else",
+     "if (own && tally->slots[slot].rows) { own->next = tally->slots[slot].rows; } "
+     "if (own) tally->slots[slot].rows = own; else"),
     ("a shard closes a step before a slot's rows are in", "common/client/core_push.c",
      "gradient->is_ended ? 0 : MAX_OF(first_final, 1);", "first_final;"),
     ("a record that a removal moves drops out of the delta", ROWS + "record_map.c",
@@ -132,6 +141,7 @@ def simulate(tree):
 
 def main():
     missed = 0
+    chosen = [mutant for mutant in MUTANTS if all(word in mutant[0] for word in sys.argv[1:])]
     with tempfile.TemporaryDirectory() as scratch:
         tree = Path(scratch)
         for folder in ("common", "daemon", "scripts", "tests/sim"):
@@ -139,14 +149,14 @@ def main():
         shutil.copy(ROOT / "Makefile", tree)
         if simulate(tree).returncode != 0:
             sys.exit("the simulator fails with no bug planted")
-        for bug, path, right, wrong in MUTANTS:
+        for bug, path, right, wrong in chosen:
             original = (tree / path).read_text()
             (tree / path).write_text(plant(original, right, wrong))
             finding = re.search(r"seed \d+ fails.*", simulate(tree).stderr)
             (tree / path).write_text(original)
             missed += not finding
             print(f"{bug}\n    {finding.group() if finding else 'NOT CAUGHT'}", flush=True)
-    print(f"{len(MUTANTS) - missed} passed, {missed} failed")
+    print(f"{len(chosen) - missed} passed, {missed} failed")
     return missed != 0
 
 

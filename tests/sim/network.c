@@ -226,6 +226,22 @@ static void *place(struct endpoint *endpoint, const struct message *header)
                          : client_place(owner->client, endpoint->shard, header);
 }
 
+/* Whether the push meets, in its first chunk, a piece that has some of its slots but not just
+ * those. */
+static bool overlaps(const struct barrier *barrier, const struct message *push)
+{
+    const struct tally *tally = barrier->tallies;
+    const struct range *range = &barrier->values.range;
+    if (!barrier->plan->takes_sums || !tally->open || tally->step != push->step)
+        return false;
+    const struct term *row =
+        tally->pieces + (push->offset - range->first) / range->chunk * tally->slot_count;
+    for (int64_t slot = push->slot; slot < push->slot + push->slots; slot++)
+        if (row[slot].slots != 0)
+            return slot != push->slot || row[slot].slots != push->slots;
+    return false;
+}
+
 static void deliver(struct endpoint *endpoint, const struct message *message)
 {
     struct process *owner = endpoint->owner;
@@ -239,12 +255,16 @@ static void deliver(struct endpoint *endpoint, const struct message *message)
     if (barrier && message->type == MSG_LOOKUP && message->kind == WORK_TRAIN)
         world.coverage.undo_reads +=
             message->step >= barrier->tables->oldest && message->step < barrier->tables->version;
+    if (barrier && message->type == MSG_PUSH) {
+        world.coverage.sums += message->slots > 1 && message->offset == 0;
+        world.coverage.overlaps += overlaps(barrier, message);
+    }
     if (endpoint->is_control)
         agent_deliver(owner, message);
     else if (owner->server)
         server_deliver(owner->server, endpoint->peer, message);
     else
-        client_deliver(owner->client, endpoint->shard, message);
+        worker_deliver(owner, endpoint->shard, message);
 }
 
 static void report_loss(struct endpoint *endpoint)

@@ -75,7 +75,7 @@ static void draw_config(struct scenario *scenario)
     config->cluster.workers = workers;
     config->cluster.shared_memory = one_in(2);
     config->cluster.bf16 = one_in(5);
-    config->sync.slots = one_in(2) ? workers : 1 + (int)draw(5);
+    config->sync.slots = one_in(2) ? workers : 1 + (int)draw(one_in(2) ? 5 : SIM_SLOTS_MAX);
     config->sync.min_workers = one_in(3) ? 1 + (int)draw((uint64_t)workers) : workers;
     config->sync.on_worker_loss = one_in(5)    ? WORKER_LOSS_WAIT
                                   : one_in(12) ? WORKER_LOSS_ABORT
@@ -91,7 +91,7 @@ static void draw_config(struct scenario *scenario)
         config->optimizer = draw_optimizer();
     config->train.drop_last = scenario->exact && one_in(4);
     config->train.enabled = true;
-    config->train.batch_size = 1 + (int64_t)draw(8);
+    config->train.batch_size = 1 + (int64_t)draw(8 + (uint64_t)config->sync.slots);
     config->train.steps = 1 + (int64_t)draw(SIM_STEPS_MAX);
     config->train.output = "output";
     config->train.history = one_in(2) ? "history" : NULL;

@@ -19,6 +19,7 @@
 
 #define SIM_SHARDS_MAX 3
 #define SIM_WORKERS_MAX 4
+#define SIM_SLOTS_MAX 13
 #define SIM_VALUES_MAX 160
 #define SIM_VARIABLES_MAX 5 /* Beside a frozen one. */
 #define SIM_GROUPS_MAX 2
@@ -179,7 +180,7 @@ struct coverage {
         unclipped, rate_cuts, lost_in_measuring, frozen_reads, frozen_sources_lost,
         terminated_in_last_validation, undo_reads, forecast_reads, useless_reads, best_reads,
         delta_restores, split_deltas, admissions, expiries, row_exports, outputs_begun_again,
-        jobs_of_rows_alone;
+        jobs_of_rows_alone, sums, overlaps, sums_abandoned;
 };
 
 struct world {
@@ -295,6 +296,7 @@ void shard_start(int task);
 void shard_step(struct process *process);
 void shard_settle(struct process *process);
 void worker_start(int task);
+void worker_deliver(struct process *process, int shard, const struct message *message);
 void worker_step(struct process *process);
 void worker_settle(struct process *process);
 void user_start(int task, bool wants_stop);

@@ -20,7 +20,12 @@ static void host_dial(void *context, int shard, int failures)
 
 static size_t host_send(void *context, int shard, const struct message *message)
 {
-    return net_send(((struct process *)context)->links[shard], message);
+    const struct process *process = context;
+    const struct gradient *whole = process->client->sum.whole;
+    world.coverage.sums_abandoned += message->type == MSG_SKIP && whole &&
+                                     whole->step == message->step &&
+                                     message->slot == whole->slot + whole->slots - 1;
+    return net_send(process->links[shard], message);
 }
 
 static void host_close(void *context, int shard)
@@ -220,6 +225,14 @@ static void finish_dial(struct process *process)
     else
         client_dial_failed(process->client, shard,
                            &(struct error){STATUS_FAILED, "nothing listens"});
+}
+
+/* Some workers push single slots, as released ones do. */
+void worker_deliver(struct process *process, int shard, const struct message *message)
+{
+    struct message heard = *message;
+    heard.sums = heard.sums && process->agent.instance % 4 != 0;
+    client_deliver(process->client, shard, &heard);
 }
 
 void worker_step(struct process *process)

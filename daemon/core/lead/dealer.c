@@ -81,7 +81,9 @@ static int load_in(const struct dealer *dealer, int task, const struct round *ro
     return load;
 }
 
-static void send_assignment(struct dealer *dealer, const struct round *round, int slot, int task)
+/* `run` counts this slot and those that are sure to follow it at once. */
+static void send_assignment(struct dealer *dealer, const struct round *round, int slot, int run,
+                            int task)
 {
     struct account *account = &dealer->accounts[task];
     if (account->owed_count == 0)
@@ -94,6 +96,7 @@ static void send_assignment(struct dealer *dealer, const struct round *round, in
                                 .kind = round->kind,
                                 .step = round->step,
                                 .slot = slot,
+                                .slots = run,
                                 .epoch = model_epoch(dealer->slots->model, MAX_OF(round->step, 0)),
                                 .first = round->slices[slot].first,
                                 .rows = round->slices[slot].rows,
@@ -116,39 +119,59 @@ static void note_shards_apart(const struct dealer *dealer, const struct round *r
         round->step);
 }
 
-static void assign(struct dealer *dealer, struct round *round, int slot, int task)
+/* Gives a worker the slots from `first` up to `end`. One that it owes already is not sent again. */
+static void assign(struct dealer *dealer, struct round *round, int first, int end, int task)
 {
-    bool orphaned = round->slots[slot].orphaned, overdue = round->slots[slot].owner != NOBODY;
-    dealer->orphans_dealt += orphaned;
-    dealer->overdue_dealt += overdue;
-    if (orphaned)
-        note_shards_apart(dealer, round, slot);
-    round_give(round, slot, task, dealer->node->now_us);
-    if (!(orphaned || overdue) || !dealer_awaits(dealer, task, round, slot))
-        send_assignment(dealer, round, slot, task);
+    bool owes_any = false;
+    for (int slot = first; slot < end && !owes_any; slot++)
+        owes_any = dealer_awaits(dealer, task, round, slot);
+    for (int slot = first; slot < end; slot++) {
+        bool orphaned = round->slots[slot].orphaned, overdue = round->slots[slot].owner != NOBODY;
+        dealer->orphans_dealt += orphaned;
+        dealer->overdue_dealt += overdue;
+        if (orphaned)
+            note_shards_apart(dealer, round, slot);
+        round_give(round, slot, task, dealer->node->now_us);
+        if (!(orphaned || overdue) || !owes_any || !dealer_awaits(dealer, task, round, slot))
+            send_assignment(dealer, round, slot, owes_any ? 1 : end - slot, task);
+    }
 }
 
 /* In lap k a worker takes a slot if it would finish that within k usual slot times. Slots that a
  * step can do without go only to the idle. */
-static void share_out(struct dealer *dealer, struct round *round)
+static void work_out_shares(struct dealer *dealer, const struct round *round)
 {
-    int workers = dealer->members->count, slot = round_next_unowned(round, 0);
+    int workers = dealer->members->count, owned = round->owned;
     bool any_fast = false, spares_are_useful = round->step >= dealer->slots->versions[0];
     for (int task = 0; task < workers; task++) {
         dealer->accounts[task].load = load_in(dealer, task, round);
         any_fast |= dealer->accounts[task].load != NOBODY && !dealer->stragglers.paces[task].slow;
     }
-    for (int64_t lap = 1;
-         any_fast && (round->owned < round->needed || (lap == 1 && spares_are_useful)); lap++) {
-        for (int task = 0; task < workers; task++) {
-            int *load = &dealer->accounts[task].load;
-            if (slot == round->slot_count || (lap > 1 && round->owned == round->needed))
-                return;
-            if (*load == NOBODY || (*load + 1) * stragglers_cost(&dealer->stragglers, task) > lap)
+    for (int64_t lap = 1; any_fast && (owned < round->needed || (lap == 1 && spares_are_useful));
+         lap++) {
+        for (int task = 0; task < workers && owned < (lap == 1 ? round->filled : round->needed);
+             task++) {
+            struct account *account = &dealer->accounts[task];
+            if (account->load == NOBODY ||
+                (account->load + 1) * stragglers_cost(&dealer->stragglers, task) > lap)
                 continue;
-            assign(dealer, round, slot, task);
-            ++*load;
-            slot = round_next_unowned(round, slot);
+            account->load++;
+            account->due++;
+            owned++;
+        }
+    }
+}
+
+static void share_out(struct dealer *dealer, struct round *round)
+{
+    work_out_shares(dealer, round);
+    for (int task = 0, end = 0; task < dealer->members->count; task++) {
+        for (int *due = &dealer->accounts[task].due; *due > 0;) {
+            int first = end = round_next_unowned(round, end);
+            for (; *due > 0 && end < round->slot_count && round_next_unowned(round, end) == end;
+                 end++)
+                --*due;
+            assign(dealer, round, first, end, task);
         }
     }
     round_expect(round, dealer->node->now_us); /* The slow may have to do after all. */
@@ -164,7 +187,7 @@ static void probe_slow_workers(struct dealer *dealer, const struct round *round)
             continue;
         account->probe_us =
             dealer->node->now_us + MAX_OF(PROBE_INTERVAL_MIN_US, 10 * pace->slot_us);
-        send_assignment(dealer, round, 0, task);
+        send_assignment(dealer, round, 0, 1, task);
     }
 }
 
@@ -180,25 +203,35 @@ static void deal(struct dealer *dealer, struct round *round)
     for (int slot = 0; round->pinned && slot < round->slot_count; slot++)
         if (round->slices[slot].rows > 0 && round->slots[slot].owner == NOBODY &&
             is_available(dealer, slot))
-            assign(dealer, round, slot, slot);
+            assign(dealer, round, slot, slot + 1, slot);
     if (is_fresh && !round->pinned && round->slots[0].owner != NOBODY)
         probe_slow_workers(dealer, round);
 }
 
-/* Gives an overdue slot to the quickest worker that has nothing else to do for this round. */
+/* Gives an overdue slot to the quickest worker that has nothing else to do for this round. The rest
+ * of its owner's run is later still, so the idle workers share that. */
 static void reassign(struct dealer *dealer, struct round *round, int slot)
 {
     const struct pace *paces = dealer->stragglers.paces;
     bool is_long_overdue = dealer->node->now_us - round->dealt_us >=
                            MAX_OF(SECOND, LOADER_PATIENCE_STEPS * dealer->slots->step_us);
-    int best = NOBODY;
-    for (int task = 0; task < dealer->members->count && !round->pinned; task++)
-        if (task != round->slots[slot].owner && load_in(dealer, task, round) == 0 &&
-            (is_long_overdue || !dealer->accounts[task].loads_ahead) &&
-            (best == NOBODY || paces[task].slot_us < paces[best].slot_us))
-            best = task;
-    if (round_note_lacking(round, slot, best != NOBODY))
-        assign(dealer, round, slot, best);
+    int owner = round->slots[slot].owner, best = NOBODY, idle = 0;
+    for (int task = 0; task < dealer->members->count && !round->pinned; task++) {
+        if (task == owner || load_in(dealer, task, round) != 0 ||
+            (!is_long_overdue && dealer->accounts[task].loads_ahead))
+            continue;
+        idle++;
+        best = best == NOBODY || paces[task].slot_us < paces[best].slot_us ? task : best;
+    }
+    if (!round_note_lacking(round, slot, best != NOBODY))
+        return;
+    int run = 1, end = slot + 1;
+    while (owner != NOBODY && slot + run < round->slot_count &&
+           round->slots[slot + run].owner == owner)
+        run++;
+    while ((end - slot) * idle < run && round_note_lacking(round, end, true))
+        end++;
+    assign(dealer, round, slot, end, best);
 }
 
 static void chase(struct dealer *dealer, struct round *round)
@@ -275,6 +308,19 @@ static bool settle(struct dealer *dealer, int task, struct assignment answered, 
     return dealer->has_news = true;
 }
 
+/* A worker that holds part of a sum still owes that sum's last slot, so it never counts as idle. */
+static void hear_gradient(struct dealer *dealer, int task, const struct message *message)
+{
+    struct round *round = slots_round(dealer->slots, message->step);
+    int64_t slot = MIN_OF(message->slot, CONFIG_SLOTS_MAX) +
+                   MIN_OF(MAX_OF(message->slots, 1), CONFIG_SLOTS_MAX) - 1;
+    enum work_kind kind = message->step == STEP_INIT ? WORK_INIT : WORK_TRAIN;
+    dealer->accounts[task].loads_ahead = message->loads_ahead;
+    settle(dealer, task, (struct assignment){kind, message->step, slot}, true);
+    if (round)
+        round_note_loss(round, slot, message->loss);
+}
+
 static void count_verdict(struct dealer *dealer, int task, enum verdict verdict)
 {
     dealer->verdicts[verdict]++;
@@ -300,10 +346,11 @@ enum status dealer_hear(struct dealer *dealer, int task, const struct message *m
             return error_set(err, STATUS_INVALID,
                              "a push for step %" PRId64 ", which has not been handed out",
                              message->step);
-        about.kind = message->step == STEP_INIT ? WORK_INIT : WORK_TRAIN;
-        dealer->accounts[task].loads_ahead = message->loads_ahead;
-        if (message->offset == 0) /* Its last chunk. */
-            settle(dealer, task, about, true);
+        if (message->offset == 0) /* Its last chunk, which answers its last slot. */
+            hear_gradient(dealer, task, message);
+        break;
+    case MSG_HELD:
+        hear_gradient(dealer, task, message);
         break;
     case MSG_SCORE:
         if (about.kind != WORK_VALIDATION && about.kind != WORK_TEST)
@@ -321,7 +368,7 @@ enum status dealer_hear(struct dealer *dealer, int task, const struct message *m
         if (message->verdict != VERDICT_APPLIED) {
             count_verdict(dealer, (int)message->task, (enum verdict)message->verdict);
         } else if (round) {
-            round_score(round, (int)about.slot, (int)message->task, message->loss);
+            round_score(round, (int)about.slot, (int)message->task);
             dealer->max_staleness = MAX_OF(dealer->max_staleness, message->step - message->base);
         }
         break;

@@ -1,6 +1,7 @@
 /* Which worker gets which slot, and what each owes. A slot's gradient is the same whoever computes
  * it, so nothing here can change the result, only how soon it comes:
  *
+ *   - A worker's share is a run of slots, so that it can add them up.
  *   - A worker that still owes earlier work gets nothing, so a frozen one is passed over.
  *   - A worker several times slower than the median gets a smaller share, often none, and now and
  *     then a second copy of a slot, to see whether it has recovered.
@@ -26,6 +27,7 @@ struct account {
     struct assignment *owed; /* Unanswered, oldest first. */
     size_t owed_count, owed_capacity;
     int load; /* While a round is dealt: its share so far, or NOBODY if it can have none. */
+    int due;  /* The part of that which it has yet to be given. */
     bool loads_ahead;
     int64_t busy_since_us, probe_us;
     int64_t slots_done, verdicts[VERDICT_COUNT], waited_us;
@@ -53,7 +55,7 @@ void dealer_note_news(struct dealer *dealer);
 void dealer_set_present(struct dealer *dealer, int task, bool present);
 void dealer_advance(struct dealer *dealer);
 
-/* Takes a worker's push, score or skip, or a shard's ack or lacks. */
+/* Takes a worker's push, held, score or skip, or a shard's ack or lacks. */
 enum status dealer_hear(struct dealer *dealer, int task, const struct message *message,
                         struct error *err);
 

@@ -131,7 +131,7 @@ enum status lead_deliver(struct lead *lead, struct peer *peer, const struct mess
         return STATUS_OK;
     else if (peer->standing == PEER_SHARD)
         return hear_shard(&lead->job, peer->task, message, err);
-    else if (type == MSG_PUSH || type == MSG_SCORE || type == MSG_SKIP)
+    else if (type == MSG_PUSH || type == MSG_HELD || type == MSG_SCORE || type == MSG_SKIP)
         return dealer_hear(&lead->job.dealer, peer->task, message, err);
     else if (type == MSG_VALUES)
         return frozen_hear(&lead->job.frozen, peer->task, message, err);

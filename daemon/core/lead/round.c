@@ -86,14 +86,21 @@ void round_disown(struct round *round, int task)
     }
 }
 
-void round_score(struct round *round, int slot, int task, double loss)
+void round_note_loss(struct round *round, int64_t slot, double loss)
+{
+    if (slot < 0 || slot >= round->slot_count || round->slots[slot].has_loss)
+        return;
+    round->slots[slot].has_loss = true;
+    round->slots[slot].loss = loss;
+}
+
+void round_score(struct round *round, int slot, int task)
 {
     struct round_slot *it = &round->slots[slot];
     if (it->scored)
         return;
     it->scored = true;
     it->scorer = task;
-    it->loss = loss;
     round->scored++;
 }
 
@@ -117,7 +124,8 @@ enum status round_take_score(struct round *round, const struct declaration *mode
             return err->status;
         round->ranked++;
     }
-    round_score(round, (int)score->slot, task, score->loss);
+    round_note_loss(round, score->slot, score->loss);
+    round_score(round, (int)score->slot, task);
     round->owned += it->owner == NOBODY;
     it->owner = task;
     it->lacking = false;

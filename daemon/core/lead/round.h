@@ -13,6 +13,7 @@ struct round_slot {
     bool orphaned; /* Its owner has gone. */
     bool lacking;  /* Still missing when the round was last overdue. */
     bool scored;   /* It counts: in a step, shard 0 has applied it. */
+    bool has_loss;
     int scorer;
     int64_t reviewed_us;
     double loss, metric, means[MEANS_MAX];
@@ -45,7 +46,9 @@ void round_open(struct round *round, const struct config *config, const struct p
 int round_next_unowned(const struct round *round, int from);
 void round_give(struct round *round, int slot, int task, int64_t now_us);
 void round_disown(struct round *round, int task);
-void round_score(struct round *round, int slot, int task, double loss);
+/* The first copy of a slot gives its loss. Ignores a slot that does not exist. */
+void round_note_loss(struct round *round, int64_t slot, double loss);
+void round_score(struct round *round, int slot, int task);
 enum status round_take_score(struct round *round, const struct declaration *model, int task,
                              const struct message *score, struct error *err);
 void round_add_squares(struct round *round, const struct squares *part);

@@ -9,6 +9,7 @@
 #include "daemon/core/shard/divergence.h"
 
 #define CHUNK_IN_USE (-1)
+#define WITHIN_SUM (-1) /* The `slots` of a place that an earlier one covers. */
 
 static const char no_elements[1]; /* The piece of an empty chunk. */
 
@@ -73,13 +74,19 @@ void barrier_unstage(struct barrier *barrier, void *buffer)
     barrier->spare = buffer;
 }
 
+static void release_piece(struct barrier *barrier, struct tally *tally, int64_t at)
+{
+    const void *elements = tally->pieces[at].elements;
+    if (elements && elements != no_elements && !tally->origins[at].lender)
+        barrier_unstage(barrier, (void *)elements);
+    tally->pieces[at] = (struct term){0};
+    tally->origins[at].lender = NULL;
+}
+
 static void release_chunk(struct barrier *barrier, struct tally *tally, int64_t chunk)
 {
-    for (int64_t at = chunk * tally->slot_count; at < (chunk + 1) * tally->slot_count; at++) {
-        if (tally->pieces[at] && tally->pieces[at] != no_elements && !tally->origins[at].lender)
-            barrier_unstage(barrier, (void *)tally->pieces[at]);
-        tally->pieces[at] = tally->origins[at].lender = NULL;
-    }
+    for (int slot = 0; slot < tally->slot_count; slot++)
+        release_piece(barrier, tally, chunk * tally->slot_count + slot);
 }
 
 static void release_rows(struct tally *tally)
@@ -176,12 +183,32 @@ enum status barrier_check_slot(const struct barrier *barrier, const struct messa
     return STATUS_OK;
 }
 
+/* The bytes in an element of a push. The first values, and sums, always travel as float32. */
+static int64_t width_of(const struct barrier *barrier, const struct message *push)
+{
+    bool is_bf16 = barrier->config->cluster.bf16 && push->step != STEP_INIT && push->slots <= 1;
+    return is_bf16 ? sizeof(uint16_t) : sizeof(float);
+}
+
+static bool is_node(const struct plan *plan, const struct message *push)
+{
+    if (!plan->takes_sums || push->step == STEP_INIT || push->slots > plan->train_slots)
+        return false;
+    return tree_largest(plan_filled(plan, push->step), (int)push->slot, (int)push->slots) ==
+           push->slots;
+}
+
 enum status barrier_check(const struct barrier *barrier, const struct message *push,
                           struct error *err)
 {
     const struct range *range = &barrier->values.range;
     if (barrier_check_slot(barrier, push, err) != STATUS_OK)
         return err->status;
+    if (push->slots < 0 || (push->slots > 1 && !is_node(barrier->plan, push)))
+        return error_set(err, STATUS_INVALID,
+                         "a push adds up %" PRId64 " slots from slot %" PRId64
+                         ", which is not one of this step's sums",
+                         push->slots, push->slot);
     if (push->step >= MAX_OF(barrier->values.version, 0) &&
         (push->base < push->step - steps_ahead(barrier) || push->base > push->step))
         return error_set(err, STATUS_INVALID,
@@ -189,7 +216,7 @@ enum status barrier_check(const struct barrier *barrier, const struct message *p
                          " was computed from the values of step %" PRId64,
                          push->step, push->base);
 
-    int64_t width = barrier_width(barrier, push->step), count = push->size / width;
+    int64_t width = width_of(barrier, push), count = push->size / width;
     bool inside = push->offset >= range->first && push->offset < range->first + range->count;
     int64_t start = inside ? push->offset - range->first : 0, left = range->count - start;
     bool whole_chunks = inside && start % range->chunk == 0 && push->size % width == 0 &&
@@ -218,40 +245,69 @@ static void note_arrival(struct tally *tally, int slot, int64_t chunk, int64_t c
             tally->ready[tally->ready_count] = tally->ready_count;
 }
 
+/* Gives each slot of a push its receipt, and its rows unless its first chunk is here already. */
+static void end_push(struct tally *tally, const struct message *push, struct row_piece *rows,
+                     struct peer *sender, int task)
+{
+    for (int slot = (int)push->slot; slot < push->slot + barrier_slots_in(push); slot++) {
+        struct row_piece *own = NULL;
+        for (struct row_piece **end = &own; rows && rows->slot == slot; end = &(*end)->next) {
+            *end = rows;
+            rows = rows->next;
+            (*end)->next = NULL;
+        }
+        bool is_new = tally->arrived[0] != CHUNK_IN_USE && tally->pieces[slot].slots == 0;
+        if (is_new)
+            tally->slots[slot].rows = own;
+        else
+            row_pieces_free(own);
+        RESERVE(tally->receipts, tally->receipt_count, tally->receipt_capacity);
+        tally->receipts[tally->receipt_count++] = (struct receipt){
+            sender, task, slot, is_new ? VERDICT_APPLIED : VERDICT_DUPLICATE, push->base};
+    }
+}
+
+/* Returns whether the piece had a slot that the chunk lacked, and so was kept. */
+static bool keep(struct barrier *barrier, struct tally *tally, int64_t chunk, struct term piece,
+                 struct origin origin)
+{
+    int64_t row = chunk * tally->slot_count;
+    int end = origin.slot + piece.slots, before = tally->arrived[chunk];
+    for (int slot = origin.slot; slot < end && before != CHUNK_IN_USE; slot++)
+        if (tally->pieces[row + slot].slots == 0)
+            note_arrival(tally, slot, chunk, barrier->values.range.chunks);
+    if (tally->arrived[chunk] == before)
+        return false;
+    for (int slot = origin.slot; slot < end; slot++) {
+        release_piece(barrier, tally, row + slot);
+        tally->pieces[row + slot].slots = WITHIN_SUM;
+    }
+    tally->pieces[row + origin.slot] = piece;
+    tally->origins[row + origin.slot] = origin;
+    return true;
+}
+
 enum status barrier_add(struct barrier *barrier, const struct message *push, struct row_piece *rows,
                         struct peer *sender, int task, struct error *err)
 {
     const struct range *range = &barrier->values.range;
     struct tally *tally = open_tally(barrier, push->step);
-    int slot = (int)push->slot;
-    bool empty = tally->slices[slot].rows == 0, kept = false, ends = false;
-    int64_t chunk = (push->offset - range->first) / range->chunk;
-    int64_t chunk_bytes = range->chunk * barrier_width(barrier, push->step);
-
-    for (int64_t done = 0; !empty && done < MAX_OF(push->size, 1); done += chunk_bytes, chunk++) {
-        int64_t at = chunk * tally->slot_count + slot;
-        bool first_copy = tally->arrived[chunk] != CHUNK_IN_USE && !tally->pieces[at];
-        if (first_copy) {
-            tally->pieces[at] = push->size ? (const char *)push->payload + done : no_elements;
-            tally->origins[at] = (struct origin){push->borrowed ? sender : NULL, task, slot};
-            note_arrival(tally, slot, chunk, range->chunks);
-            kept = true;
-        }
-        ends = ends || (chunk == 0 && first_copy);
-    }
-    if (ends)
-        tally->slots[slot].rows = rows;
-    else
+    struct origin origin = {push->borrowed ? sender : NULL, task, (int)push->slot};
+    bool empty = tally->slices[origin.slot].rows == 0, kept = false;
+    int64_t chunk = (push->offset - range->first) / range->chunk, width = width_of(barrier, push);
+    struct term piece = {.slots = barrier_slots_in(push), .is_bf16 = width != sizeof(float)};
+    if (empty || chunk > 0)
         row_pieces_free(rows);
+    else
+        end_push(tally, push, rows, sender, task);
+    for (int64_t done = 0; !empty && done < MAX_OF(push->size, 1); done += range->chunk * width) {
+        piece.elements = push->size ? (const char *)push->payload + done : no_elements;
+        kept |= keep(barrier, tally, chunk++, piece, origin);
+    }
     if (!kept && !push->borrowed && push->size > 0)
         barrier_unstage(barrier, (void *)push->payload);
     if (empty)
-        return error_set(err, STATUS_INVALID, "a push for slot %d, which has no rows", slot);
-    if (push->offset == range->first) {
-        RESERVE(tally->receipts, tally->receipt_count, tally->receipt_capacity);
-        tally->receipts[tally->receipt_count++] = (struct receipt){
-            sender, task, slot, ends ? VERDICT_APPLIED : VERDICT_DUPLICATE, push->loss, push->base};
-    }
+        return error_set(err, STATUS_INVALID, "a push for slot %d, which has no rows", origin.slot);
     return STATUS_OK;
 }
 
@@ -264,9 +320,10 @@ static bool copy_loans(struct barrier *barrier, struct tally *tally, const struc
         void *copy = barrier_stage(barrier);
         if (!copy)
             return false;
-        int64_t count = range_chunk_size(range, at / tally->slot_count);
-        tally->pieces[at] =
-            memcpy(copy, tally->pieces[at], (size_t)(count * barrier_width(barrier, tally->step)));
+        struct term *piece = &tally->pieces[at];
+        size_t count = (size_t)range_chunk_size(range, at / tally->slot_count);
+        piece->elements = memcpy(copy, piece->elements,
+                                 count * (piece->is_bf16 ? sizeof(uint16_t) : sizeof(float)));
         tally->origins[at].lender = NULL;
     }
     return true;
@@ -302,7 +359,7 @@ struct update {
 
 static bool install_first_values(const struct optimizer_span *span)
 {
-    memcpy(span->next_values, span->gradients[0], span->count * sizeof(float));
+    memcpy(span->next_values, span->terms->elements, span->count * sizeof(float));
     if (span->next_bf16)
         bf16_encode(span->next_bf16, span->next_values, span->count);
     bool finite = true;
@@ -311,9 +368,9 @@ static bool install_first_values(const struct optimizer_span *span)
     return finite;
 }
 
-/* Closes a chunk to further pieces, and moves those that count to the front of its row, in order.
- */
-static void take_into_use(struct tally *tally, int64_t chunk)
+/* Closes a chunk to further pieces, and moves those that count to the front of its row, in order
+ * and with their weights. Where there can be sums, all stand there already. */
+static void take_into_use(struct tally *tally, int64_t chunk, const float *weights)
 {
     if (tally->arrived[chunk] == CHUNK_IN_USE)
         return;
@@ -322,7 +379,8 @@ static void take_into_use(struct tally *tally, int64_t chunk)
     for (int slot = 0; slot < tally->slot_count; slot++) {
         if (!tally->slots[slot].used)
             continue;
-        const void *piece = tally->pieces[row + slot];
+        struct term piece = tally->pieces[row + slot];
+        piece.weight = piece.slots == 1 ? weights[to - row] : 1;
         struct origin origin = tally->origins[row + slot];
         tally->pieces[row + slot] = tally->pieces[to];
         tally->origins[row + slot] = tally->origins[to];
@@ -341,9 +399,8 @@ static struct optimizer_span span_of(const struct barrier *barrier, struct tally
         .values = (const float *)values->full[!next]->base + start,
         .next_values = (float *)values->full[next]->base + start,
         .next_bf16 = values->half[next] ? (uint16_t *)values->half[next]->base + start : NULL,
-        .gradients = &tally->pieces[chunk * tally->slot_count],
-        .weights = barrier->weights,
-        .gradient_count = (size_t)tally->needed,
+        .terms = &tally->pieces[chunk * tally->slot_count],
+        .slots = tally->needed,
     };
     for (size_t i = 0; i < values->state_count; i++)
         span.state[i] = (float *)values->state[i]->base + start;
@@ -387,7 +444,7 @@ static void weigh_slots(const struct tally *tally, float *weights)
         rows += tally->slots[slot].used ? tally->slices[slot].rows : 0;
     for (int slot = 0; slot < tally->slot_count; slot++)
         if (tally->slots[slot].used)
-            *weights++ = (float)((double)tally->slices[slot].rows / (double)rows);
+            *weights++ = tree_weight(tally->slices[slot].rows, rows);
 }
 
 /* Does `work` on the chunks that are ready, but for the first `done`. */
@@ -399,7 +456,7 @@ static void work_on_ready(struct update *update, const struct parallel *parallel
     if (done == 0)
         weigh_slots(tally, update->barrier->weights);
     for (int64_t i = done; i < tally->ready_count; i++)
-        take_into_use(tally, tally->ready[i]);
+        take_into_use(tally, tally->ready[i], update->barrier->weights);
     size_t count = (size_t)(tally->ready_count - done);
     parallel->run(parallel->context, work, update, count,
                   count * (size_t)MIN_OF(range->chunk, range->count));

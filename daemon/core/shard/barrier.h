@@ -2,6 +2,9 @@
  * counts and later ones are ignored. A chunk is updated once every slot has it, and a step closes
  * once every chunk is. In async mode later steps' gradients wait here for their turn.
  *
+ * A piece may be the sum of a node of the tree. Nodes nest, so a piece either brings nothing new or
+ * takes the place of all that it overlaps.
+ *
  * Under clipping a chunk that every slot has is only measured, which changes no value. All are
  * updated once the lead has heard from every shard and has given the gradient's scale.
  *
@@ -17,12 +20,11 @@
 
 struct peer; /* Only compared here. */
 
-/* A finished push that has yet to be told its verdict. */
+/* A slot of a finished push, which has yet to be told its verdict. */
 struct receipt {
     struct peer *sender; /* NULL once it has gone. */
     int task, slot;
     enum verdict verdict;
-    double loss;
     int64_t base; /* The version that it was computed from. */
 };
 
@@ -45,7 +47,7 @@ struct tally {
     int slot_count, filled, needed, whole; /* Slots: all, non-empty, wanted, and fully here. */
     struct slice *slices;
     struct tally_slot *slots;
-    const void **pieces;         /* [chunk][slot] */
+    struct term *pieces;         /* [chunk][slot] */
     struct origin *origins;      /* Likewise. */
     int *arrived;                /* Slots, by chunk; -1 once the chunk is in use. */
     int64_t *ready, ready_count; /* Chunks that can be updated. */
@@ -96,7 +98,8 @@ void *barrier_stage(struct barrier *barrier);
 void barrier_unstage(struct barrier *barrier, void *buffer);
 
 /* Takes in a checked push for an open step. A push ends with the range's first chunk, which leaves
- * a receipt in the step's tally. Takes over `rows`, which only such a push may have. */
+ * a receipt for each of its slots in the step's tally. Takes over `rows`, in the order of their
+ * slots, which only such a push may have. */
 enum status barrier_add(struct barrier *barrier, const struct message *push, struct row_piece *rows,
                         struct peer *sender, int task, struct error *err);
 
@@ -124,10 +127,10 @@ const struct tally *barrier_close(struct barrier *barrier);
 /* The tally of the current step, for seeing what it lacks. */
 const struct tally *barrier_current(struct barrier *barrier);
 
-/* The bytes in an element of a push. The first values always travel as float32. */
-static inline int64_t barrier_width(const struct barrier *barrier, int64_t step)
+/* How many slots a checked push adds up. */
+static inline int barrier_slots_in(const struct message *push)
 {
-    return barrier->config->cluster.bf16 && step != STEP_INIT ? sizeof(uint16_t) : sizeof(float);
+    return (int)MAX_OF(push->slots, 1);
 }
 
 #endif

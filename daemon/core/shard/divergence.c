@@ -25,23 +25,40 @@ static int64_t find_unfinite(const struct range *range, int64_t chunk, const voi
     return -1;
 }
 
+/* As find_unfinite, in the chunk's gradients. Blames the sender. */
+static int64_t blame_gradient(const struct barrier *barrier, const struct tally *tally,
+                              int64_t chunk, struct error *err)
+{
+    const struct term *row = &tally->pieces[chunk * tally->slot_count];
+    for (const struct term *it = row; it < row + tally->needed; it += it->slots) {
+        const struct origin *origin = &tally->origins[it - tally->pieces];
+        int64_t at = find_unfinite(&barrier->values.range, chunk, it->elements, it->is_bf16);
+        if (at < 0)
+            continue;
+        char slots[48] = "";
+        if (it->slots > 1)
+            text_append(slots, sizeof slots, "slots %d to %d", origin->slot,
+                        origin->slot + it->slots - 1);
+        else
+            text_append(slots, sizeof slots, "slot %d", origin->slot);
+        error_record(err, STATUS_FAILED, "worker %d's gradient of \"%s\" in %s is not finite",
+                     origin->task, variable_at(barrier, at), slots);
+        return at;
+    }
+    return -1;
+}
+
 enum status divergence_explain(const struct barrier *barrier, const struct tally *tally,
                                struct error *err)
 {
     const struct values *values = &barrier->values;
     const struct range *range = &values->range;
-    bool is_bf16 = barrier_width(barrier, tally->step) != sizeof(float);
     /* Lent memory can have changed, and a norm can overflow. */
     error_record(err, STATUS_FAILED, "%s is not finite",
                  squares_are_finite(&tally->squares) ? "a gradient" : "the gradient's norm");
     for (int64_t i = values->written, at = -1; i < tally->ready_count && at < 0; i++) {
-        int64_t chunk = tally->ready[i], row = chunk * tally->slot_count;
-        for (int64_t piece = row; piece < row + tally->needed && at < 0; piece++)
-            if ((at = find_unfinite(range, chunk, tally->pieces[piece], is_bf16)) >= 0)
-                error_record(err, STATUS_FAILED,
-                             "worker %d's gradient of \"%s\" in slot %d is not finite",
-                             tally->origins[piece].task, variable_at(barrier, at),
-                             tally->origins[piece].slot);
+        int64_t chunk = tally->ready[i];
+        at = blame_gradient(barrier, tally, chunk, err);
         if (at >= 0 && tally->step == STEP_INIT)
             return error_set(err, STATUS_INVALID, "the first values of \"%s\" are not all finite",
                              variable_at(barrier, at));

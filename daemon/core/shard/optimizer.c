@@ -2,12 +2,10 @@
 
 #include <math.h>
 #include <string.h>
-#ifdef __x86_64__
-#include <pmmintrin.h>
-#endif
 
 #include "common/base/util.h"
 #include "common/job/bf16.h"
+#include "common/job/denormals.h"
 
 #define BLOCK SQUARES_BATCH_MAX /* Elements: the running sum stays in the first-level cache. */
 #define INLINED static inline __attribute__((always_inline))
@@ -80,40 +78,12 @@ struct optimizer_step optimizer_prepare(const struct optimizer_config *config, d
     return step;
 }
 
-/* Every loop reads two gradients. A lone one is paired with itself at weight 0, which costs no
- * memory traffic and changes no finite sum. */
+/* Every loop reads two gradients: the children of the tree's root. A lone one is paired with itself
+ * at weight 0, which costs no memory traffic and changes no finite sum. */
 struct pair {
-    const void *a, *b;
+    const float *a, *b;
     float weight_a, weight_b;
 };
-
-/* Gradients `index` and, if it comes before `end`, the next; from element `first` on. */
-static struct pair pair_at(const struct optimizer_span *span, size_t index, size_t end,
-                           size_t first)
-{
-    size_t offset = first * (span->next_bf16 ? sizeof(uint16_t) : sizeof(float));
-    bool lone = index + 1 == end;
-    return (struct pair){
-        .a = (const char *)span->gradients[index] + offset,
-        .b = (const char *)span->gradients[lone ? index : index + 1] + offset,
-        .weight_a = span->weights[index],
-        .weight_b = lone ? 0 : span->weights[index + 1],
-    };
-}
-
-VECTORISED static void add_floats(float *restrict sum, struct pair pair, size_t count)
-{
-    const float *a = pair.a, *b = pair.b;
-    for (size_t i = 0; i < count; i++)
-        sum[i] = sum[i] + pair.weight_a * a[i] + pair.weight_b * b[i];
-}
-
-VECTORISED static void add_bf16(float *restrict sum, struct pair pair, size_t count)
-{
-    const uint16_t *a = pair.a, *b = pair.b;
-    for (size_t i = 0; i < count; i++)
-        sum[i] = sum[i] + pair.weight_a * bf16_widen(a[i]) + pair.weight_b * bf16_widen(b[i]);
-}
 
 /* Element i's new value. `rule` is a constant wherever this is inlined. */
 INLINED float advance(enum rule rule, const struct optimizer_step *step, float value,
@@ -188,26 +158,27 @@ VECTORISED static bool update(enum rule rule, const struct optimizer_step *step,
     return sweep(RULE_SGD, *step, pair, values, next, state0, state1, first, count);
 }
 
-/* Reduces a block's gradients to the pair that the update reads, using `sum` if it must. */
-static struct pair gather(const struct optimizer_span *span, size_t first, size_t count, float *sum)
+/* A block of a node as a lone gradient, where it lies or else added up in `sum`. */
+static struct pair lone(const struct term *terms, int slots, size_t first, size_t count, float *sum)
 {
-    size_t slots = span->gradient_count;
-    bool direct = !span->next_bf16 && slots > 0;
-    if (direct && slots <= 2)
-        return pair_at(span, 0, slots, first);
-
-    size_t summed = direct && slots % 2 ? slots - 1 : slots;
-    memset(sum, 0, count * sizeof *sum);
-    for (size_t i = 0; i < summed; i += 2) {
-        if (span->next_bf16)
-            add_bf16(sum, pair_at(span, i, summed, first), count);
-        else
-            add_floats(sum, pair_at(span, i, summed, first), count);
+    if (terms->slots == slots && !terms->is_bf16) {
+        const float *elements = (const float *)terms->elements + first;
+        return (struct pair){elements, elements, terms->weight, 0};
     }
-    if (summed == slots)
-        return (struct pair){sum, sum, 1, 0};
-    struct pair last = pair_at(span, summed, slots, first);
-    return (struct pair){sum, last.a, 1, last.weight_a};
+    tree_add(sum, terms, slots, first, count);
+    return (struct pair){sum, sum, 1, 0};
+}
+
+/* Reduces a block's gradients to the pair that the update reads, using `sums` if it must. */
+static struct pair gather(const struct optimizer_span *span, size_t first, size_t count,
+                          float sums[2][BLOCK])
+{
+    if (span->next_bf16 || span->slots == 1)
+        return lone(span->terms, span->slots, first, count, sums[0]);
+    int left = tree_left(span->slots);
+    struct pair a = lone(span->terms, left, first, count, sums[0]);
+    struct pair b = lone(span->terms + left, span->slots - left, first, count, sums[1]);
+    return (struct pair){a.a, b.a, a.weight_a, b.weight_a};
 }
 
 /* This and measure_blocks are not inlined, so that no arithmetic moves across the changes of
@@ -215,13 +186,13 @@ static struct pair gather(const struct optimizer_span *span, size_t first, size_
 __attribute__((noinline)) static bool apply_blocks(const struct optimizer_step *step,
                                                    const struct optimizer_span *span)
 {
-    _Alignas(64) float sum[BLOCK];
+    _Alignas(64) float sums[2][BLOCK];
     enum rule rule = rule_of(step->config);
     bool finite = true;
     for (size_t first = span->skipped; first < span->count; first += BLOCK) {
         size_t count = MIN_OF(span->count - first, BLOCK);
         float *next = span->next_values + first;
-        struct pair pair = gather(span, first, count, sum);
+        struct pair pair = gather(span, first, count, sums);
         pair.weight_a *= step->scale;
         pair.weight_b *= step->scale;
         finite &= update(rule, step, pair, span->values + first, next, span->state[0],
@@ -244,47 +215,25 @@ VECTORISED static void square(float *restrict terms, struct pair pair, size_t co
 __attribute__((noinline)) static void measure_blocks(const struct optimizer_span *span,
                                                      struct squares *squares)
 {
-    _Alignas(64) float sum[BLOCK], terms[BLOCK];
+    _Alignas(64) float sums[2][BLOCK], terms[BLOCK];
     for (size_t first = 0; first < span->count; first += BLOCK) {
         size_t count = MIN_OF(span->count - first, BLOCK);
-        square(terms, gather(span, first, count, sum), count);
+        square(terms, gather(span, first, count, sums), count);
         squares_add(squares, terms, count);
     }
 }
 
-/* The averages of a parameter that gets no gradient decay into denormals, which are slow. */
-#if defined(__x86_64__)
-#define FLUSH_DENORMALS (_MM_FLUSH_ZERO_ON | _MM_DENORMALS_ZERO_ON)
-#define get_mode() _mm_getcsr()
-#define set_mode(mode) _mm_setcsr((unsigned)(mode))
-#elif defined(__aarch64__)
-#define FLUSH_DENORMALS (UINT64_C(1) << 24)
-static uint64_t get_mode(void)
-{
-    uint64_t mode;
-    __asm__ volatile("mrs %0, fpcr" : "=r"(mode));
-    return mode;
-}
-#define set_mode(mode) __asm__ volatile("msr fpcr, %0" : : "r"(mode) : "memory")
-#else
-#define FLUSH_DENORMALS 0
-#define get_mode() 0
-#define set_mode(mode) (void)(mode)
-#endif
-
 bool optimizer_apply(const struct optimizer_step *step, const struct optimizer_span *span)
 {
-    uint64_t mode = get_mode();
-    set_mode(mode | FLUSH_DENORMALS);
+    uint64_t mode = denormals_flush();
     bool finite = apply_blocks(step, span);
-    set_mode(mode);
+    denormals_restore(mode);
     return finite;
 }
 
 void optimizer_measure(const struct optimizer_span *span, struct squares *sum)
 {
-    uint64_t mode = get_mode();
-    set_mode(mode | FLUSH_DENORMALS);
+    uint64_t mode = denormals_flush();
     measure_blocks(span, sum);
-    set_mode(mode);
+    denormals_restore(mode);
 }

@@ -1,4 +1,4 @@
-/* The update: one pass that sums the slots' gradients in a fixed order and applies the optimizer,
+/* The update: one pass that sums the slots' gradients by the tree and applies the optimizer,
  * with PyTorch's formulas. An element's bits never depend on how the model is cut into spans. */
 #ifndef PSD_CORE_OPTIMIZER_H
 #define PSD_CORE_OPTIMIZER_H
@@ -8,6 +8,7 @@
 #include <stdint.h>
 
 #include "common/config/config.h"
+#include "common/job/tree.h"
 #include "daemon/core/squares.h"
 
 #define OPTIMIZER_STATE_MAX 2
@@ -36,11 +37,10 @@ struct optimizer_span {
     size_t skipped; /* So many elements, the first, are left alone. */
     const float *values;
     float *next_values;  /* Never overlaps `values`. */
-    uint16_t *next_bf16; /* If not NULL, also gets the new values, and gradients are bf16 too. */
+    uint16_t *next_bf16; /* If not NULL, also gets the new values. */
     float *state[OPTIMIZER_STATE_MAX];
-    const void *const *gradients; /* One a slot, summed in this order... */
-    const float *weights;         /* ...each times its share of the rows. */
-    size_t gradient_count;
+    const struct term *terms; /* They cover the slots that count, of which there are so many. */
+    int slots;
 };
 
 /* Returns false if a gradient, a new value or the state is not finite. Safe to call from several

@@ -2,11 +2,11 @@
 
 #include <string.h>
 
-/* The row gradients of the slot that a worker is pushing. */
+/* The row gradients of the slots that a worker is pushing, in their order. */
 struct staged_rows {
-    int64_t step, slot;
+    int64_t step, slot; /* The latest. */
     struct row_piece *first, **end;
-    size_t bytes;
+    size_t bytes; /* Of that slot. */
 };
 
 static enum status check(const struct barrier *barrier, const struct peer *peer,
@@ -50,7 +50,13 @@ void pushes_forget(struct barrier *barrier, struct peer *peer)
 static enum status check_staged_rows(const struct peer *peer, const struct message *next,
                                      struct error *err)
 {
-    if (peer->rows && (peer->rows->step != next->step || peer->rows->slot != next->slot))
+    const struct staged_rows *rows = peer->rows;
+    if (!rows)
+        return STATUS_OK;
+    bool follows = next->type == MSG_ROWS ? next->slot >= rows->slot
+                                          : next->slot <= rows->first->slot &&
+                                                rows->slot < next->slot + barrier_slots_in(next);
+    if (rows->step != next->step || !follows)
         return error_set(err, STATUS_INVALID,
                          "a slot's rows were not followed by the end of its push");
     return STATUS_OK;
@@ -89,7 +95,9 @@ enum status pushes_take_rows(struct intake intake, struct peer *peer, const stru
         barrier_check_slot(barrier, rows, err) != STATUS_OK ||
         check_staged_rows(peer, rows, err) != STATUS_OK)
         return err->status;
-    if (peer->rows && peer->rows->bytes + (size_t)rows->size > TABLE_SLOT_BYTES_MAX)
+    size_t bytes =
+        (size_t)rows->size + (peer->rows && peer->rows->slot == rows->slot ? peer->rows->bytes : 0);
+    if (bytes > TABLE_SLOT_BYTES_MAX)
         return error_set(err, STATUS_INVALID, "a slot's rows pass the limit of %zu MiB",
                          TABLE_SLOT_BYTES_MAX >> 20);
     struct row_piece *piece = malloc(size);
@@ -106,15 +114,16 @@ enum status pushes_take_rows(struct intake intake, struct peer *peer, const stru
     }
     if (!peer->rows) {
         peer->rows = ALLOC(struct staged_rows, 1);
-        *peer->rows = (struct staged_rows){rows->step, rows->slot, .end = &peer->rows->first};
+        *peer->rows = (struct staged_rows){rows->step, .end = &peer->rows->first};
     }
     *peer->rows->end = piece;
     peer->rows->end = &piece->next;
-    peer->rows->bytes += (size_t)rows->size;
+    peer->rows->slot = rows->slot;
+    peer->rows->bytes = bytes;
     return STATUS_OK;
 }
 
-/* The lead learns each slot's loss and verdict from its own shard's acknowledgements. */
+/* The lead learns each slot's verdict from its own shard's acknowledgements. */
 static void acknowledge(struct intake intake, int64_t step, const struct receipt *receipt)
 {
     struct message ack = {.type = MSG_ACK,
@@ -122,7 +131,7 @@ static void acknowledge(struct intake intake, int64_t step, const struct receipt
                           .slot = receipt->slot,
                           .verdict = receipt->verdict,
                           .task = receipt->task,
-                          .loss = receipt->loss,
+
                           .base = receipt->base};
     intake.verdicts[receipt->verdict] += step != STEP_INIT;
     if (receipt->sender)
@@ -141,8 +150,9 @@ enum status pushes_take(struct intake intake, struct peer *peer, const struct me
     if (!peer->staging && check(barrier, peer, push, err) != STATUS_OK)
         return err->status;
     bool ends = push->offset == barrier->values.range.first;
-    if (ends &&
-        ++peer->unanswered_pushes > 4 * (int64_t)barrier->depth * barrier->plan->train_slots + 64)
+    int ended = ends ? barrier_slots_in(push) : 0;
+    if ((peer->unanswered_pushes += ended) >
+        4 * (int64_t)barrier->depth * barrier->plan->train_slots + 64)
         return error_set(err, STATUS_INVALID, "too many pushes of the same slots");
     if (ends && check_staged_rows(peer, push, err) != STATUS_OK)
         return err->status;
@@ -153,9 +163,9 @@ enum status pushes_take(struct intake intake, struct peer *peer, const struct me
     }
     unstage(barrier, peer);
     row_pieces_free(rows);
-    if (ends)
+    for (int slot = (int)push->slot; slot < push->slot + ended; slot++)
         acknowledge(intake, push->step,
-                    &(struct receipt){peer, peer->task, (int)push->slot, .verdict = VERDICT_STALE});
+                    &(struct receipt){peer, peer->task, slot, .verdict = VERDICT_STALE});
     return STATUS_OK;
 }
 

@@ -33,15 +33,21 @@ static struct message header(int64_t step, int slot, int64_t chunk)
                             .size = (chunk ? TOTAL - CHUNK : CHUNK) * (int64_t)sizeof(float)};
 }
 
-static void push(int64_t step, int slot, int64_t chunk, float value)
+static void push_sum(int64_t step, int slot, int slots, int64_t chunk, float value)
 {
     struct message message = header(step, slot, chunk);
+    message.slots = slots;
     cr_assert_eq(barrier_check(barrier, &message, &err), STATUS_OK, "%s", err.text);
     float *elements = barrier_stage(barrier);
     for (size_t i = 0; i < (size_t)message.size / sizeof(float); i++)
         elements[i] = value;
     message.payload = elements;
     cr_assert_eq(barrier_add(barrier, &message, NULL, NULL, 10 + slot, &err), STATUS_OK);
+}
+
+static void push(int64_t step, int slot, int64_t chunk, float value)
+{
+    push_sum(step, slot, 0, chunk, value);
 }
 
 static enum status apply(void)
@@ -116,6 +122,53 @@ Test(barrier, a_second_copy_changes_nothing_and_is_told_so)
     cr_expect_eq(tally->receipts[0].verdict, VERDICT_APPLIED);
     cr_expect_eq(tally->receipts[1].verdict, VERDICT_DUPLICATE);
     cr_expect(value_at(1, 0) == 9 && value_at(1, TOTAL - 1) == 9);
+}
+
+Test(barrier, a_sum_replaces_the_slots_that_it_overlaps_unless_it_brings_nothing_new)
+{
+    start(0);
+    push(0, 0, 1, 99);
+    push(0, 1, 0, 99);
+    for (int64_t chunk = 1; chunk >= 0; chunk--) {
+        push_sum(0, 0, 2, chunk, 3);
+        push_sum(0, 0, 2, chunk, 99);
+        push(0, 1, chunk, 99);
+        cr_expect_not(barrier_has_work(barrier));
+    }
+    push(0, 2, 1, 4);
+    push(0, 2, 0, 4);
+    cr_assert_eq(apply(), STATUS_OK);
+    const struct tally *tally = barrier_close(barrier);
+    cr_assert(tally && tally->receipt_count == 7);
+    for (size_t i = 0; i < 7; i++)
+        cr_expect_eq(tally->receipts[i].verdict,
+                     i < 2 || i == 6 ? VERDICT_APPLIED : VERDICT_DUPLICATE);
+    cr_expect(value_at(1, 0) == 6 && value_at(1, TOTAL - 1) == 6);
+}
+
+Test(barrier, only_a_node_below_the_root_may_be_pushed_as_a_sum)
+{
+    static const int64_t bad[][2] = {{0, 3}, {1, 2}, {2, 2}, {0, -1}, {0, (INT64_C(1) << 32) + 2}};
+    start(0);
+    struct message sum = header(0, 0, 0);
+    for (size_t i = 0; i < sizeof bad / sizeof *bad; i++) {
+        sum.slot = bad[i][0], sum.slots = bad[i][1];
+        cr_expect_eq(barrier_check(barrier, &sum, &err), STATUS_INVALID, "sum %zu", i);
+    }
+    finish();
+    start(1);
+    sum.slot = 0, sum.slots = 2;
+    cr_expect_eq(barrier_check(barrier, &sum, &err), STATUS_INVALID);
+}
+
+Test(barrier, a_sum_that_is_not_finite_is_named_by_its_slots)
+{
+    start(0);
+    push_sum(0, 0, 2, 1, NAN);
+    push(0, 2, 1, 1);
+    cr_expect_eq(apply(), STATUS_FAILED);
+    cr_expect(strstr(err.text, "worker 10's gradient of \"first\" in slots 0 to 1"), "%s",
+              err.text);
 }
 
 Test(barrier, with_a_backup_only_whole_slots_count_and_share_the_weight)

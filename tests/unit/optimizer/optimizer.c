@@ -62,16 +62,17 @@ static void draw_gradients(size_t slots, size_t round)
 static bool apply(struct model *model, const struct optimizer_step *step, size_t slots, bool bf16,
                   size_t first, size_t count)
 {
-    const void *sources[SLOTS_MAX];
+    struct term terms[SLOTS_MAX];
     for (size_t slot = 0; slot < slots; slot++)
-        sources[slot] = bf16 ? (void *)&halves[slot][first] : (void *)&gradients[slot][first];
+        terms[slot] =
+            (struct term){bf16 ? (void *)&halves[slot][first] : (void *)&gradients[slot][first],
+                          weights[slot], 1, bf16};
     struct optimizer_span span = {.count = count,
                                   .values = model->values + first,
                                   .next_values = model->next + first,
                                   .next_bf16 = bf16 ? model->next_bf16 + first : NULL,
-                                  .gradients = sources,
-                                  .weights = weights,
-                                  .gradient_count = slots};
+                                  .terms = terms,
+                                  .slots = (int)slots};
     const char *names[OPTIMIZER_STATE_MAX];
     for (size_t i = 0; i < optimizer_state_names(step->config, names); i++)
         span.state[i] = model->state[i] + first;
@@ -294,10 +295,10 @@ Test(optimizer, the_norm_has_the_same_bits_wherever_the_model_is_cut)
     }
     for (size_t cut = 0; cut < SIZE; cut += 16) {
         struct squares sum = {0};
-        struct optimizer_span span = {.weights = (float[]){1}, .gradient_count = 1};
-        span.count = SIZE - cut, span.gradients = (const void *[]){gradients[0] + cut};
+        struct optimizer_span span = {.slots = 1};
+        span.count = SIZE - cut, span.terms = &(struct term){gradients[0] + cut, 1, 1, false};
         optimizer_measure(&span, &sum);
-        span.count = cut, span.gradients = (const void *[]){gradients[0]};
+        span.count = cut, span.terms = &(struct term){gradients[0], 1, 1, false};
         optimizer_measure(&span, &sum);
         first = cut ? first : squares_root(&sum);
         cr_assert_eq(squares_root(&sum), first);
