@@ -23,7 +23,8 @@ void table_first_values(const struct table_spec *table, size_t index, int64_t se
             {(uint32_t)key, (uint32_t)((uint64_t)key >> 32), (uint32_t)first / 4, (uint32_t)index}};
         philox4x32_ctr_t bits = philox4x32(counter, secret);
         for (int i = 0; i < MIN_OF(4, table->width - first); i++)
-            row[first + i] = ((float)(bits.v[i] >> 8) * 0x1p-23f - 1) * table->scale;
+            row[first + i] =
+                ((float)(bits.v[i] >> 8) * 0x1p-23f - 1) * table->scale + 0; /* Never -0. */
     }
 }
 

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #define ANSWERED_AT_ONCE 256
+#define SHOWCASE_BYTES_MAX ((size_t)32 << 20)
 
 struct lookup {
     struct lookup *next;
@@ -12,7 +13,8 @@ struct lookup {
     enum view view;
     bool trains;
     size_t table, count;
-    float *rows; /* While it is being answered. */
+    float *rows; /* While it is being answered: in `region`, or else its own. */
+    const struct region *region;
     int64_t keys[];
 };
 
@@ -53,11 +55,17 @@ enum status lookups_take(const struct tables *tables, struct peer *peer,
     struct lookup *copy = malloc(sizeof *copy + (size_t)lookup->size);
     if (!copy)
         return tables_out_of_memory(tables, err);
-    *copy = (struct lookup){NULL,           peer,
-                            lookup->id,     lookup->step,
-                            lookup->offset, (enum view)lookup->view,
-                            trains,         (size_t)lookup->table,
-                            count,          NULL};
+    *copy = (struct lookup){NULL,
+                            peer,
+                            lookup->id,
+                            lookup->step,
+                            lookup->offset,
+                            (enum view)lookup->view,
+                            trains,
+                            (size_t)lookup->table,
+                            count,
+                            NULL,
+                            NULL};
     memcpy(copy->keys, lookup->payload, (size_t)lookup->size);
     *queue->end = copy;
     queue->end = &copy->next;
@@ -110,16 +118,66 @@ static void send_rows(const struct tables *tables, const struct lookup *it)
 {
     struct message found = {.type = MSG_FOUND,
                             .id = it->id,
+                            .step = it->step,
                             .table = (int64_t)it->table,
                             .offset = it->offset,
                             .payload = it->rows,
+                            .region = it->region,
                             .size = (int64_t)(elements_of(tables, it) * sizeof(float))};
     peer_send(it->peer, it->step >= tables->oldest
                             ? &found
                             : &(struct message){.type = MSG_GONE, .id = it->id});
 }
 
-enum status lookups_answer(const struct tables *tables, struct node *node, struct error *err)
+/* Finds room for a training look-up's rows, if it can. A showcase that a step has overfilled grows
+ * before it is used again. */
+static void place_in_showcase(struct tables *tables, struct lookup *lookup)
+{
+    struct showcase *showcase = &tables->showcases[lookup->step & 1];
+    if (!lookup->trains || lookup->step < tables->oldest)
+        return;
+    if (lookup->step != showcase->step) {
+        size_t wanted = MIN_OF(showcase->wanted, SHOWCASE_BYTES_MAX);
+        if (wanted > (showcase->region ? showcase->region->size : 0)) {
+            tables->shareable->destroy(showcase->region);
+            showcase->region = tables->shareable->create(MIN_OF(2 * wanted, SHOWCASE_BYTES_MAX));
+        }
+        *showcase = (struct showcase){showcase->region, lookup->step, 0};
+    }
+    size_t start = showcase->wanted;
+    showcase->wanted += elements_of(tables, lookup) * sizeof(float);
+    if (showcase->region && showcase->wanted <= showcase->region->size) {
+        lookup->region = showcase->region;
+        lookup->rows = (float *)((char *)showcase->region->base + start);
+    }
+}
+
+/* Returns false when out of memory. */
+static bool answer(struct tables *tables, struct answering *answering,
+                   const struct parallel *parallel)
+{
+    bool has_memory = true;
+    for (struct lookup **it = answering->lookups; it < answering->lookups + answering->count;
+         it++) {
+        place_in_showcase(tables, *it);
+        if (!(*it)->region)
+            has_memory &= ((*it)->rows = malloc(elements_of(tables, *it) * sizeof(float))) != NULL;
+    }
+    if (has_memory)
+        parallel->run(parallel->context, read_rows, answering, answering->count,
+                      answering->elements * ROW_ELEMENT_COST / 2);
+    for (struct lookup **it = answering->lookups; it < answering->lookups + answering->count;
+         it++) {
+        if (has_memory)
+            send_rows(tables, *it);
+        if (!(*it)->region)
+            free((*it)->rows);
+        free(*it);
+    }
+    return has_memory;
+}
+
+enum status lookups_answer(struct tables *tables, struct node *node, struct error *err)
 {
     for (;;) {
         struct answering answering;
@@ -130,21 +188,7 @@ enum status lookups_answer(const struct tables *tables, struct node *node, struc
                 collect(&answering, peer->lookups);
         if (answering.count == 0)
             return STATUS_OK;
-        float *rows = malloc(answering.elements * sizeof *rows);
-        for (size_t i = 0, at = 0; rows && i < answering.count; i++) {
-            answering.lookups[i]->rows = rows + at;
-            at += elements_of(tables, answering.lookups[i]);
-        }
-        if (rows)
-            node->host.parallel.run(node->host.parallel.context, read_rows, &answering,
-                                    answering.count, answering.elements * ROW_ELEMENT_COST / 2);
-        for (size_t i = 0; i < answering.count; i++) {
-            if (rows)
-                send_rows(tables, answering.lookups[i]);
-            free(answering.lookups[i]);
-        }
-        if (!rows)
+        if (!answer(tables, &answering, &node->host.parallel))
             return tables_out_of_memory(tables, err);
-        free(rows);
     }
 }

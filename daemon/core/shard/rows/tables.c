@@ -33,9 +33,12 @@ struct tables *tables_new(const struct node *node, const struct declaration *dec
 {
     struct tables *tables = ALLOC(struct tables, 1);
     size_t count = declaration->table_count;
-    *tables =
-        (struct tables){node->config, .all = ALLOC(struct table, count),
-                        .work = ALLOC(struct table_work, count), .count = count, .best = NO_BEST};
+    *tables = (struct tables){node->config,
+                              .all = ALLOC(struct table, count),
+                              .work = ALLOC(struct table_work, count),
+                              .count = count,
+                              .best = NO_BEST,
+                              .shareable = node->host.shareable};
     struct declaration *own = NULL;
     declaration_new(declaration->json, &own, &(struct error){0});
     model_set(&tables->model, node, must(own));
@@ -51,6 +54,8 @@ void tables_free(struct tables *tables)
         return;
     for (size_t i = 0; i < tables->count; i++)
         table_fini(&tables->all[i]);
+    for (size_t i = 0; i < COUNT_OF(tables->showcases); i++)
+        tables->shareable->destroy(tables->showcases[i].region);
     declaration_free(tables->model.declaration);
     free(tables->all);
     free(tables->work);

@@ -24,6 +24,13 @@ struct table_work {
     enum table_fault fault;
 };
 
+/* Memory in which the rows that a step's slots have looked up lie until they are stale. */
+struct showcase {
+    struct region *region;
+    int64_t step;
+    size_t wanted; /* Bytes so far, which may be more than it has. */
+};
+
 struct tables {
     const struct config *config;
     struct model model; /* Their own, as they are restored before the job begins. */
@@ -35,6 +42,8 @@ struct tables {
     bool is_summed;                /* Each table's `step` has the gradients of `version`. */
     struct checkpoint_id saved;    /* The marks of change count from this. */
     bool can_extend;               /* The next checkpoint may rest on that one. */
+    const struct region_allocator *shareable;
+    struct showcase showcases[2]; /* lookups.c's, by the step's parity. */
 };
 
 /* Empty, at version 0. The declaration has been accepted before. */
