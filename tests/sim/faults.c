@@ -50,7 +50,10 @@ void faults_note_exit(struct process *process, enum status status, bool finished
                   (int)status,
                   process->server ? process->parts.outcome->error.text
                                   : client_facts(process->client)->error.text);
-    finished = finished || world.doom != DOOM_NONE;
+    /* A follower may leave just before a lead that must write its output again has found it. */
+    bool is_needed =
+        kind == PROCESS_SHARD && lead_job() && lead_job()->is_repeat && !job_is_over(lead_job());
+    finished = (finished && !is_needed) || world.doom != DOOM_NONE;
     world.coverage.fenced += status == STATUS_REFUSED;
     world.lead_has_left = world.lead_has_left || (finished && kind == PROCESS_SHARD && task == 0);
     process_end(process, false);
