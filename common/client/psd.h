@@ -183,7 +183,7 @@ PSD_API psd_status psd_push_from(psd *handle, size_t offset);
 
 /* Copies the rows of `count` keys, which may repeat, from the table of that index, as they are at
  * the held slot's step. A key without a row reads as zeros, or in training as its first values if
- * this step would give it one. If the slot is no longer needed, all read as zeros. */
+ * this step would give it one. If the slot is no longer needed, they read as anything. */
 PSD_API psd_status psd_lookup(psd *handle, size_t table, const int64_t *keys, size_t count,
                               float *rows);
 

@@ -173,6 +173,7 @@ static void check_shard(const struct shard *shard, const struct shard *first)
         return;
     check_values("a shard", values->full[values->version & 1]->base, values->range.first,
                  values->range.count, values->version);
+    world.furthest_version = MAX_OF(world.furthest_version, values->version);
     if (values->version > 0)
         check_start_barrier();
     int64_t allowed = world.scenario.config.sync.max_staleness + 1;

@@ -210,7 +210,7 @@ struct world {
     struct rows output_rows;
     struct arriving_rows writing;
     bool is_writing;
-    int64_t committed_step, history_step;
+    int64_t committed_step, history_step, furthest_version;
     int64_t adds_begun;
     bool sums_seen[64];
     struct coverage coverage;

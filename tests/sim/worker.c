@@ -141,7 +141,10 @@ static bool look_up(struct process *process, size_t table)
     client_copy_rows(process->client, table, slot->count, slot->values[0], SIM_WIDTH_MAX);
     bool is_best = process->client->current.view == VIEW_BEST,
          is_useless = slot->count > 0 && !reading->id;
-    if (!is_useless)
+    /* Lent rows may be overwritten once the slot is stale, and only its gradient could tell. */
+    bool may_be_stale = work->kind == WORK_TRAIN && world.scenario.config.cluster.shared_memory &&
+                        world.furthest_version >= work->step + 2;
+    if (!is_useless && !may_be_stale)
         rows_check_read(work, table, is_best ? kept_step(work->step, true) : work->step, slot);
     process->read_zeros |= is_useless;
     world.coverage.useless_reads += is_useless && !process->client->current_is_void;
