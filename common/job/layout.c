@@ -20,7 +20,7 @@ static int64_t range_start(int64_t total, int shard, int shards)
 
 struct range layout_range(int64_t total, int shard, int shards)
 {
-    struct range range = {.first = range_start(total, shard, shards)};
+    struct range range = {.first = range_start(total, shard, shards), .turn = LAYOUT_TURN};
     range.count = range_start(total, shard + 1, shards) - range.first;
     int64_t chunks = shards > 1 ? CHUNKS_WANTED : CHUNKS_WANTED_ALONE;
     int64_t wanted = divide_up(range.count, chunks * LAYOUT_ALIGN) * LAYOUT_ALIGN;

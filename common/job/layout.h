@@ -10,11 +10,15 @@
 #define LAYOUT_CHUNK_MIN 4096
 #endif
 #define LAYOUT_CHUNK_MAX 65536
+#ifndef LAYOUT_TURN /* Some milliseconds of work, and enough to share among threads. */
+#define LAYOUT_TURN 64
+#endif
 
 struct range {
     int64_t first, count; /* Only a model of fewer aligned blocks than shards leaves one empty. */
     int64_t chunk;        /* Elements in every chunk but the last. */
     int64_t chunks;
+    int64_t turn; /* The most chunks that a shard works on before it looks for events again. */
 };
 
 struct range layout_range(int64_t total, int shard, int shards);

@@ -12,7 +12,8 @@ float *snapshot_add(struct snapshot *snapshot, const char *name)
         return NULL;
     struct range range = layout_range(snapshot->total, snapshot->shard, snapshot->shards);
     struct snapshot_array *array = &snapshot->arrays[snapshot->array_count];
-    array->data = malloc((size_t)(range.count + 1) * sizeof(float)); /* A range may be empty. */
+    if (!array->data) /* A range may be empty. */
+        array->data = malloc((size_t)(range.count + 1) * sizeof(float));
     if (!array->data)
         return NULL;
     text_copy(array->name, sizeof array->name, name);
@@ -32,7 +33,7 @@ void snapshot_free(struct snapshot *snapshot)
 {
     if (!snapshot)
         return;
-    for (size_t i = 0; i < snapshot->array_count; i++)
+    for (size_t i = 0; i < SNAPSHOT_ARRAYS_MAX; i++)
         free(snapshot->arrays[i].data);
     free(snapshot->record);
     free(snapshot);

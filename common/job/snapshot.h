@@ -33,7 +33,8 @@ struct snapshot {
     char *record;
 };
 
-/* Appends an uninitialised array, or returns NULL when out of memory or arrays. */
+/* Appends an uninitialised array, or returns NULL when out of memory or arrays. Memory that
+ * an earlier array left in its place is used again. */
 float *snapshot_add(struct snapshot *snapshot, const char *name);
 
 /* NULL if there is none of that name. */

@@ -4,7 +4,8 @@
 
 enum disk_lane disk_lane_of(enum disk_work work)
 {
-    if (work == DISK_OUTPUT_ROWS || work == DISK_OUTPUT || work == DISK_HISTORY)
+    if (work == DISK_OUTPUT_ROWS || work == DISK_OUTPUT || work == DISK_HISTORY ||
+        work == DISK_DIGEST)
         return LANE_OUTPUTS;
     return work == DISK_JOURNAL  ? LANE_JOURNAL
            : work == DISK_RESULT ? LANE_RESULT

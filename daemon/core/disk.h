@@ -4,6 +4,7 @@
 
 #include "common/job/change.h"
 #include "common/job/declaration.h"
+#include "common/job/digest.h"
 #include "common/job/frozen_values.h"
 #include "common/job/history.h"
 #include "common/job/records.h"
@@ -22,6 +23,7 @@ enum disk_work {
     DISK_OUTPUT_ROWS,   /* Adds `rows` to a train.output that is not in place yet. */
     DISK_OUTPUT,        /* Writes train.output, with the rows so far, and train.history. */
     DISK_HISTORY,       /* Writes train.history alone. */
+    DISK_DIGEST,        /* Gives the `digest` of `values`. It needs no disk, but takes as long. */
     DISK_JOURNAL,       /* Commits `changes`. */
     DISK_RESULT,        /* Writes `result`, a line of JSON, where the user asked for it. */
 };
@@ -63,6 +65,8 @@ struct disk_job {
     struct declaration *declaration;
     const float *values;         /* The core keeps these unchanged until the job is back. */
     struct frozen_values frozen; /* Nor does it touch these. */
+    size_t value_count;          /* For the digest. */
+    char digest[DIGEST_TEXT_SIZE];
     struct history history;
     char *result;
 

@@ -61,6 +61,16 @@ bool node_time_has_come(struct node *node, int64_t when_us)
     return node->now_us >= when_us;
 }
 
+void node_yield(struct node *node)
+{
+    node->wake_us = node->now_us;
+}
+
+bool node_has_yielded(const struct node *node)
+{
+    return node->wake_us <= node->now_us;
+}
+
 int64_t node_take_idle_us(struct node *node)
 {
     int64_t idle_us = MIN_OF(MAX_OF(node->wake_us - node->now_us, 0), node->tick_us);

@@ -75,6 +75,10 @@ void say(const struct node *node, enum log_level level, const char *format, ...)
 
 /* Whether that time has come. If not, the core will be advanced when it does. */
 bool node_time_has_come(struct node *node, int64_t when_us);
+/* Long work is done in turns. This asks to be advanced again as soon as the host has reported what
+ * has happened meanwhile, and no other turn is taken until then. */
+void node_yield(struct node *node);
+bool node_has_yielded(const struct node *node);
 /* The microseconds until the earliest such time, which is then forgotten. */
 int64_t node_take_idle_us(struct node *node);
 

@@ -275,6 +275,8 @@ void server_disk_done(struct server *server, struct disk_job *job)
         job_disk_done(&server->lead->job, job);
     else if (job->work == DISK_OUTPUT_ROWS)
         output_rows_written(&server->lead->job.output, job);
+    else if (job->work == DISK_DIGEST)
+        gather_digested(&server->lead->job.gather, job);
     else if (job->work == DISK_HISTORY)
         live_history_written(&server->lead->history, job);
     else if (job->work == DISK_READ_FROZEN || job->work == DISK_WRITE_FROZEN)

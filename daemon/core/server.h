@@ -49,7 +49,8 @@ void server_disk_done(struct server *server, struct disk_job *job);
 /* SIGTERM: try briefly for a checkpoint, then end. */
 void server_terminate(struct server *server);
 
-/* Does all that the events allow. Returns the microseconds until it must be called again. */
+/* Does what the events allow, but only one turn of any long work. Returns the microseconds until it
+ * must be called again, which may be none. */
 int64_t server_advance(struct server *server);
 
 /* ---- Queries ---- */

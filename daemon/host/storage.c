@@ -120,6 +120,9 @@ static enum status perform(struct storage *storage, const struct resources *reso
     case DISK_HISTORY:
         return history_write(resources->config->train.history, resources->config->job,
                              &job->history, &job->error);
+    case DISK_DIGEST:
+        digest_text(job->values, job->value_count * sizeof(float), job->digest);
+        return STATUS_OK;
     case DISK_RESULT:
         return write_result(resources->result_path, job);
     case DISK_JOURNAL:

@@ -187,6 +187,9 @@ void disk_perform(int shard, struct disk_job *job)
                (size_t)declaration_size(job->declaration) * sizeof(float));
         world.has_output = true;
         break;
+    case DISK_DIGEST:
+        digest_text(job->values, job->value_count * sizeof(float), job->digest);
+        break;
     case DISK_HISTORY:
     case DISK_RESULT:
         break;

@@ -32,6 +32,7 @@ static const struct {
     {"SIGTERMs in the last validation", offsetof(struct coverage, terminated_in_last_validation),
      3},
     {"steps saved again once validated", offsetof(struct coverage, saved_again), 2},
+    {"updates during a checkpoint's copy", offsetof(struct coverage, copies_overtaken), 20},
     {"stops", offsetof(struct coverage, stops), 50},
     {"stops in a validation", offsetof(struct coverage, stops_in_validation), 3},
     {"stops with a step partly applied", offsetof(struct coverage, stops_rolled_back), 2},

@@ -41,6 +41,8 @@ MUTANTS = [
      "with_state && i <", "!with_state && i <"),
     ("a checkpoint leaves out the best values", SHARD + "values.c",
      "!values->best ||", "true ||"),
+    ("an update overtakes a checkpoint's copy", SHARD + "barrier.c",
+     "values_preserve(&barrier->values, chunk);", ""),
     ("a checkpoint is committed when one shard has it", LEAD + "checkpoints.c",
      "shards_set_debt(checkpoints->shards, shard, OWES_CHECKPOINT, false);",
      "shards_set_all_debts(checkpoints->shards, OWES_CHECKPOINT, false);"),

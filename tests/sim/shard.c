@@ -146,7 +146,16 @@ void shard_step(struct process *process)
 void shard_settle(struct process *process)
 {
     enum status status;
-    process->wake_us = world.now_us + MAX_OF(server_advance(process->server), 1);
+    /* A turn of long work takes time, and the events of that time come as one batch. */
+    if (process->is_in_turn && world.now_us < process->wake_us)
+        return;
+    int64_t idle_us = server_advance(process->server);
+    process->is_in_turn = idle_us == 0;
+    process->wake_us = world.now_us + (idle_us > 0 ? idle_us : draw_delay_us(2 * world.latency_us));
+    const struct barrier *barrier = process->parts.shard->barrier;
+    world.coverage.copies_overtaken +=
+        barrier && barrier->values.copy.to &&
+        (barrier->values.written > 0 || barrier->values.version > barrier->values.copy.to->id.step);
     if (process->parts.job)
         world.has_finished |=
             process->parts.job->state == JOB_RELEASED && outcome_is_final(process->parts.outcome);

@@ -114,6 +114,7 @@ struct process {
     bool terminated;
 
     struct server *server;
+    bool is_in_turn;
     struct server_parts parts;
     struct disk_job *jobs[LANE_COUNT];
     int64_t job_us[LANE_COUNT];
@@ -175,9 +176,9 @@ struct disk {
 /* How often the hard cases really happened. */
 struct coverage {
     int64_t events, orphans, overdue, rollbacks, shards_apart, partial_chunks, fenced, fallbacks,
-        resends, ending_faults, ending_crashes, saved_again, stops, stops_in_validation,
-        stops_rolled_back, best_exports, rewrites, auc_stops, last_histories, doomed, clipped,
-        unclipped, rate_cuts, lost_in_measuring, frozen_reads, frozen_sources_lost,
+        resends, ending_faults, ending_crashes, saved_again, copies_overtaken, stops,
+        stops_in_validation, stops_rolled_back, best_exports, rewrites, auc_stops, last_histories,
+        doomed, clipped, unclipped, rate_cuts, lost_in_measuring, frozen_reads, frozen_sources_lost,
         terminated_in_last_validation, undo_reads, forecast_reads, useless_reads, best_reads,
         delta_restores, split_deltas, admissions, expiries, row_exports, outputs_begun_again,
         jobs_of_rows_alone, sums, overlaps, sums_abandoned;

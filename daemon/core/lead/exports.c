@@ -52,6 +52,8 @@ enum status exports_fetch(struct job *job, enum view view, int64_t step, bool *i
     const json_t *result = job_is_over(job) ? job->outcome.result
                            : job->is_repeat ? json_object_get(job->outcome.stored, "result")
                                             : NULL;
+    if (result && !gather_digest(gather))
+        return STATUS_OK;
     if (result &&
         outcome_check_weights(result, gather_digest(gather), gather->step, err) != STATUS_OK)
         return err->status;

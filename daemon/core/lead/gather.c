@@ -35,6 +35,7 @@ enum status gather_want(struct gather *gather, enum view view, struct error *err
     gather->stage = GATHER_WANTED;
     gather->view = view;
     gather->step = NEVER;
+    gather->wants_digest = false;
     gather->digest[0] = '\0';
     return STATUS_OK;
 }
@@ -158,15 +159,6 @@ void gather_drop(struct gather *gather)
     gather->region = NULL;
 }
 
-const char *gather_digest(struct gather *gather)
-{
-    if (gather->digest[0])
-        return gather->digest;
-    digest_text(gather->region->base, size_bytes(gather), gather->digest);
-    digest_add_tables(gather->digest, gather->summaries, gather->model->declaration->table_count);
-    return gather->digest;
-}
-
 const float *gather_borrow(struct gather *gather)
 {
     assert(gather->stage == GATHER_WHOLE);
@@ -178,4 +170,25 @@ void gather_return(struct gather *gather)
 {
     if (--gather->readers == 0 && gather->stage == GATHER_NONE)
         gather_drop(gather);
+}
+
+const char *gather_digest(struct gather *gather)
+{
+    if (!gather->wants_digest)
+        node_submit(gather->shards->node,
+                    (struct disk_job){.work = DISK_DIGEST,
+                                      .values = gather_borrow(gather),
+                                      .value_count = size_bytes(gather) / sizeof(float)});
+    gather->wants_digest = true;
+    return gather->digest[0] ? gather->digest : NULL;
+}
+
+void gather_digested(struct gather *gather, const struct disk_job *done)
+{
+    if (gather->stage == GATHER_WHOLE) {
+        memcpy(gather->digest, done->digest, sizeof gather->digest);
+        digest_add_tables(gather->digest, gather->summaries,
+                          gather->model->declaration->table_count);
+    }
+    gather_return(gather);
 }

@@ -21,7 +21,8 @@ struct gather {
     int64_t id, step; /* While only wanted: a step that is gone, or NEVER. */
     bool is_mixed;    /* Async shards give their newest values, which may be of a later step. */
     int readers;      /* They keep the memory as it is. */
-    char digest[DIGEST_TEXT_SIZE]; /* Empty until it is asked for. */
+    bool wants_digest;
+    char digest[DIGEST_TEXT_SIZE]; /* Empty until it has been worked out. */
 };
 
 void gather_init(struct gather *gather, struct shards *shards, const struct model *model,
@@ -45,8 +46,12 @@ int64_t gather_begin_rows(struct gather *gather);
 struct merge *gather_rows(const struct gather *gather, int64_t id);
 void gather_end_rows(struct gather *gather);
 
-const char *gather_digest(struct gather *gather);
 const float *gather_borrow(struct gather *gather);
 void gather_return(struct gather *gather);
+
+/* Of a whole model. NULL until the job that the first call submits is back, which is before any
+ * output that is submitted later. */
+const char *gather_digest(struct gather *gather);
+void gather_digested(struct gather *gather, const struct disk_job *done);
 
 #endif

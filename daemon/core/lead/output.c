@@ -72,6 +72,7 @@ void output_rows_written(struct output *output, const struct disk_job *done)
 void output_write_rest(struct output *output, struct history history)
 {
     gather_end_rows(output->gather);
+    gather_digest(output->gather);
     node_submit(output->gather->shards->node,
                 (struct disk_job){.work = DISK_OUTPUT,
                                   .declaration = copy_declaration(output),

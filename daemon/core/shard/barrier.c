@@ -415,6 +415,7 @@ static void update_chunk(void *argument, size_t index)
     struct tally *tally = update->tally;
     int64_t chunk = tally->ready[barrier->values.written + (int64_t)index];
     struct optimizer_span span = span_of(barrier, tally, chunk);
+    values_preserve(&barrier->values, chunk);
     if (span.count > 0 &&
         !(tally->step == STEP_INIT
               ? install_first_values(&span)
@@ -447,19 +448,22 @@ static void weigh_slots(const struct tally *tally, float *weights)
             *weights++ = tree_weight(tally->slices[slot].rows, rows);
 }
 
-/* Does `work` on the chunks that are ready, but for the first `done`. */
-static void work_on_ready(struct update *update, const struct parallel *parallel,
-                          void (*work)(void *, size_t), int64_t done)
+/* Does `work` on a turn's worth of the ready chunks after the first `done`. Returns how many are
+ * done then. */
+static int64_t work_on_ready(struct update *update, const struct parallel *parallel,
+                             void (*work)(void *, size_t), int64_t done)
 {
     const struct range *range = &update->barrier->values.range;
     struct tally *tally = update->tally;
     if (done == 0)
         weigh_slots(tally, update->barrier->weights);
-    for (int64_t i = done; i < tally->ready_count; i++)
+    int64_t end = MIN_OF(tally->ready_count, done + range->turn);
+    for (int64_t i = done; i < end; i++)
         take_into_use(tally, tally->ready[i], update->barrier->weights);
-    size_t count = (size_t)(tally->ready_count - done);
+    size_t count = (size_t)(end - done);
     parallel->run(parallel->context, work, update, count,
                   count * (size_t)MIN_OF(range->chunk, range->count));
+    return end;
 }
 
 /* Whether it is the tables' turn, now that `done` chunks are. If so they have the step's rows. */
@@ -478,9 +482,8 @@ enum status barrier_measure(struct barrier *barrier, const struct parallel *para
                             struct error *err)
 {
     struct tally *tally = tally_at(barrier, barrier->values.version);
-    work_on_ready(&(struct update){.barrier = barrier, .tally = tally}, parallel, measure_chunk,
-                  tally->measured);
-    tally->measured = tally->ready_count;
+    tally->measured = work_on_ready(&(struct update){.barrier = barrier, .tally = tally}, parallel,
+                                    measure_chunk, tally->measured);
     if (!squares_are_finite(&tally->squares))
         return divergence_explain(barrier, tally, err);
     return hand_rows_over(barrier, tally, tally->measured)
@@ -515,15 +518,15 @@ enum status barrier_apply(struct barrier *barrier, const struct parallel *parall
         segments_prepare(&barrier->segments, barrier->plan, step,
                          step - barrier->optimizer_since + 1, barrier->factors);
     values->oldest = MAX_OF(step, 0);
-    work_on_ready(&update, parallel, update_chunk, values->written);
+    int64_t end = work_on_ready(&update, parallel, update_chunk, values->written);
     if (!atomic_load(&update.finite))
         return divergence_explain(barrier, tally, err);
-    if (hand_rows_over(barrier, tally, tally->ready_count) &&
+    if (hand_rows_over(barrier, tally, end) &&
         tables_apply(barrier->tables, parallel, barrier->factors.rate, barrier->factors.gradient,
                      err) != STATUS_OK)
         return err->status;
 
-    for (; values->written < tally->ready_count; values->written++) {
+    for (; values->written < end; values->written++) {
         int64_t chunk = tally->ready[values->written];
         release_chunk(barrier, tally, chunk);
         values->order[(step + 1) & 1][values->written] = chunk;

@@ -108,7 +108,7 @@ bool barrier_forget(struct barrier *barrier, const struct peer *sender);
 
 bool barrier_has_work(const struct barrier *barrier);
 
-/* Measures the chunks that are ready, while the step awaits its scale, or else updates them. Both
+/* Measures a turn of the ready chunks while the step awaits its scale, or else updates them. Both
  * fail, naming the cause, if anything is not finite. */
 enum status barrier_measure(struct barrier *barrier, const struct parallel *parallel,
                             struct error *err);

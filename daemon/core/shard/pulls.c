@@ -62,6 +62,11 @@ void pulls_feed(const struct barrier *barrier, struct peer *peer)
     } else if (version == values->version + 1 && !takes_newest && pull->view != VIEW_BEST) {
         available = values->written;
     }
+    /* The link in memory is never congested, and the lead copies each chunk as it comes. */
+    if (peer->twin && available > pull->sent + range->turn) {
+        available = pull->sent + range->turn;
+        node_yield(peer->node);
+    }
     for (; pull->sent < available && !peer->congested; pull->sent++) {
         int64_t chunk = takes_newest ? pull->sent : values->order[version & 1][pull->sent];
         send_values(values, peer, version, chunk * range->chunk, range_chunk_size(range, chunk));

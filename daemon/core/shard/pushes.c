@@ -185,22 +185,20 @@ static enum status measure(struct intake intake, struct node *node, struct error
 enum status pushes_apply(struct intake intake, struct node *node, struct error *err)
 {
     struct barrier *barrier = intake.barrier;
-    while (barrier_has_work(barrier)) {
-        if (barrier_current(barrier)->awaits_scale)
-            return measure(intake, node, err);
-        if (barrier->values.written == 0)
-            peers_spill(node, barrier->values.version);
-        if (barrier_apply(barrier, &node->host.parallel, err) != STATUS_OK)
-            return err->status;
-        const struct tally *closed = barrier_close(barrier);
-        if (!closed)
-            break;
-        node_note_progress(node);
-        for (size_t i = 0; i < closed->receipt_count; i++)
-            acknowledge(intake, closed->step, &closed->receipts[i]);
-        pushes_send_census(barrier->tables, intake.lead);
-        peer_send(intake.lead, &(struct message){.type = MSG_CLOSED, .step = closed->step});
-    }
+    if (barrier_current(barrier)->awaits_scale)
+        return measure(intake, node, err);
+    if (barrier->values.written == 0)
+        peers_spill(node, barrier->values.version);
+    if (barrier_apply(barrier, &node->host.parallel, err) != STATUS_OK)
+        return err->status;
+    const struct tally *closed = barrier_close(barrier);
+    if (!closed)
+        return STATUS_OK;
+    node_note_progress(node);
+    for (size_t i = 0; i < closed->receipt_count; i++)
+        acknowledge(intake, closed->step, &closed->receipts[i]);
+    pushes_send_census(barrier->tables, intake.lead);
+    peer_send(intake.lead, &(struct message){.type = MSG_CLOSED, .step = closed->step});
     return STATUS_OK;
 }
 

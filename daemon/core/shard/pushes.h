@@ -22,7 +22,7 @@ enum status pushes_take(struct intake intake, struct peer *peer, const struct me
  * table. STATUS_FAILED is a lack of memory. */
 enum status pushes_take_rows(struct intake intake, struct peer *peer, const struct message *rows,
                              struct error *err);
-/* Measures or updates all that can be, and closes the steps that are then whole. */
+/* Measures or updates a turn of the ready chunks, and closes the step if it is then whole. */
 enum status pushes_apply(struct intake intake, struct node *node, struct error *err);
 /* Tells the lead how large the tables are, which also shows that this shard is getting on. */
 void pushes_send_census(const struct tables *tables, struct peer *lead);

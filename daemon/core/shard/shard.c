@@ -5,12 +5,9 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "common/base/text.h"
 #include "daemon/core/shard/pulls.h"
 #include "daemon/core/shard/pushes.h"
 #include "daemon/core/shard/rows/lookups.h"
-
-#define PARTS_UNWRITTEN_MAX 2
 
 static void forget_traffic(struct shard *shard, struct peer *peer)
 {
@@ -34,11 +31,9 @@ static void drop_model(struct shard *shard)
     drop_restored(shard);
     scan_drop(&shard->scan);
     barrier_free(shard->barrier);
-    snapshot_free(shard->copied);
+    saving_drop(&shard->saving);
     shard->barrier = NULL;
-    shard->copied = NULL;
-    shard->is_copying = false;
-    shard->generation = shard->link = shard->parts_unwritten = 0;
+    shard->generation = shard->link = 0;
 }
 
 void shard_fini(struct shard *shard)
@@ -50,7 +45,7 @@ void shard_fini(struct shard *shard)
 void shard_link(struct shard *shard, struct peer *lead)
 {
     shard->lead = lead;
-    shard->link = node_new_id(shard->node);
+    shard->link = shard->saving.link = node_new_id(shard->node);
 }
 
 static void tell_failure(struct shard *shard)
@@ -154,6 +149,10 @@ static enum status begin(struct shard *shard, const struct message *order, struc
     if (order->factor > 0)
         barrier_set_rate_factor(shard->barrier, order->factor);
     shard->generation = order->generation;
+    if (resumes) {
+        saving_recycle(&shard->saving, shard->restored);
+        shard->restored = NULL;
+    }
     drop_restored(shard);
     pushes_send_census(tables, shard->lead);
     return STATUS_OK;
@@ -161,82 +160,18 @@ static enum status begin(struct shard *shard, const struct message *order, struc
 
 static enum status require_step(struct shard *shard, int64_t step, struct error *err)
 {
-    if (!shard->barrier || shard->failure.status != STATUS_OK || shard->is_copying ||
+    if (!shard->barrier || shard->failure.status != STATUS_OK || shard->saving.holds_tables ||
         !values_stand_at(&shard->barrier->values, step))
         return error_set(err, STATUS_INTERRUPTED, "step %" PRId64 " is partly applied", step);
     return STATUS_OK;
-}
-
-/* The order's payload, if any, is the job's progress. It can be long, so it is not parsed again. */
-static char *make_record(const struct shard *shard, const struct message *order)
-{
-    const struct node *node = shard->node;
-    const struct tables *tables = shard->barrier->tables;
-    json_t *record = must(json_pack(
-        "{sO sO s{ss sI} so*}", "declaration", shard->model.declaration->json, "settings",
-        node->settings, "optimizer", "name", optimizer_names[node->config->optimizer.kind], "since",
-        (json_int_t)shard->barrier->optimizer_since, "tables",
-        tables ? delta_describe(tables) : NULL));
-    char *text = must(json_dumps(record, JSON_COMPACT));
-    json_decref(record);
-    if (order->size == 0)
-        return text;
-    size_t length = strlen(text), capacity = length + (size_t)order->size + sizeof ",'progress':";
-    text = must(realloc(text, capacity));
-    text[length - 1] = '\0';
-    text_append(text, capacity, ",\"progress\":%.*s}", (int)order->size,
-                (const char *)order->payload);
-    return text;
-}
-
-/* The report, and the next step, wait until the last changed row has been copied. The snapshot is
- * what makes a checkpoint seem to be there, so it is written after them. */
-static void go_on_saving(struct shard *shard)
-{
-    struct tables *tables = shard->barrier->tables;
-    struct error err;
-    for (; shard->is_copying && shard->parts_unwritten < PARTS_UNWRITTEN_MAX;
-         shard->parts_unwritten++) {
-        struct record_part *part = delta_copy_part(&shard->delta, tables, shard->node);
-        if (!part) {
-            tables_out_of_memory(tables, &err);
-            shard_fail(shard, &err);
-            return;
-        }
-        if (!(shard->is_copying = !part->is_last))
-            report(shard, shard->order_id, STATUS_OK, NULL);
-        submit(shard, (struct disk_job){.work = DISK_WRITE_RECORDS, .id = part->id, .part = part});
-    }
-    if (shard->parts_unwritten > 0)
-        return;
-    submit(shard, (struct disk_job){
-                      .work = DISK_WRITE, .id = shard->copied->id, .snapshot = shard->copied});
-    shard->copied = NULL;
 }
 
 static enum status copy(struct shard *shard, const struct message *order, struct error *err)
 {
     if (require_step(shard, order->step, err) != STATUS_OK)
         return err->status;
-    struct snapshot *snapshot = ALLOC(struct snapshot, 1);
-    *snapshot = (struct snapshot){.id = {shard->generation, order->step},
-                                  .shard = shard->node->options.task,
-                                  .shards = shard->node->config->cluster.shards,
-                                  .total = shard->model.declaration->total,
-                                  .is_extended = declaration_is_extended(shard->model.declaration),
-                                  .has_tables = model_has_tables(&shard->model),
-                                  .record = make_record(shard, order)};
-    if (!values_save(&shard->barrier->values, snapshot)) {
-        snapshot_free(snapshot);
-        return error_set(err, STATUS_FAILED, "not enough memory for a checkpoint");
-    }
-    snapshot_free(shard->copied); /* Of an attempt that another shard has spoilt. */
-    shard->copied = snapshot;
-    if ((shard->is_copying = snapshot->has_tables))
-        shard->delta = delta_begin(shard->barrier->tables, snapshot->id);
     shard->order_id = order->id;
-    go_on_saving(shard);
-    return STATUS_OK;
+    return saving_begin(&shard->saving, shard->node, shard->barrier, shard->generation, order, err);
 }
 
 static enum status keep_best(struct shard *shard, int64_t step, struct error *err)
@@ -288,7 +223,7 @@ static enum status obey(struct shard *shard, const struct message *order, struct
         report(shard, order->id, keep_best(shard, order->step, err), err);
         break;
     case ORDER_COPY:
-        if ((err->status = copy(shard, order, err)) != STATUS_OK || !shard->barrier->tables)
+        if ((err->status = copy(shard, order, err)) != STATUS_OK || !shard->saving.holds_tables)
             report(shard, order->id, err->status, err);
         break;
     case ORDER_RATE:
@@ -427,11 +362,10 @@ void shard_disk_done(struct shard *shard, struct disk_job *job)
                          job->id.step);
         shard_fail(shard, &job->error);
     } else if (job->work == DISK_WRITE_RECORDS) {
-        shard->parts_unwritten--;
+        saving_note_written(&shard->saving, job);
         pushes_send_census(shard->barrier->tables, shard->lead);
-        if (shard->failure.status == STATUS_OK)
-            go_on_saving(shard);
     } else if (job->work == DISK_WRITE) {
+        saving_note_written(&shard->saving, job);
         tell_held(shard, job->id);
     } else {
         for (size_t i = 0; i < MIN_OF(job->id_count, CHECKPOINTS_LISTED_MAX); i++)
@@ -440,23 +374,47 @@ void shard_disk_done(struct shard *shard, struct disk_job *job)
     }
 }
 
+static bool can_update(const struct shard *shard)
+{
+    return !shard->saving.holds_tables && barrier_has_work(shard->barrier);
+}
+
+static enum status update(struct shard *shard, struct error *err)
+{
+    scan_drop(&shard->scan);
+    enum status status = pushes_apply(intake_of(shard), shard->node, err);
+    FOR_EACH_PEER(peer, shard->node)
+        pulls_feed(shard->barrier, peer);
+    if (can_update(shard))
+        node_yield(shard->node);
+    return status;
+}
+
+/* The report, and so the next step, waits only for the tables. */
+static enum status save(struct shard *shard, struct error *err)
+{
+    bool held_tables = shard->saving.holds_tables;
+    enum status status = saving_advance(&shard->saving, shard->node, shard->barrier, err);
+    if (held_tables && !shard->saving.holds_tables) {
+        report(shard, shard->order_id, STATUS_OK, NULL);
+        node_yield(shard->node); /* Gradients may have been waiting. */
+    }
+    return status;
+}
+
 bool shard_advance(struct shard *shard)
 {
     struct error err;
     struct barrier *barrier = shard->barrier;
-    if (!barrier || shard->failure.status != STATUS_OK)
+    if (!barrier || shard->failure.status != STATUS_OK || node_has_yielded(shard->node))
         return false;
-    bool has_work = !shard->is_copying && barrier_has_work(barrier);
-    enum status status = STATUS_OK;
-    if (has_work) {
-        scan_drop(&shard->scan);
-        status = pushes_apply(intake_of(shard), shard->node, &err);
-        FOR_EACH_PEER(peer, shard->node)
-            pulls_feed(barrier, peer);
-    }
+    bool updates = can_update(shard);
+    enum status status = updates ? update(shard, &err) : save(shard, &err);
+    if (!updates && shard->lead->twin)
+        pulls_feed(barrier, shard->lead);
     if (status == STATUS_OK && barrier->tables)
         status = lookups_answer(barrier->tables, shard->node, &err);
     if (status != STATUS_OK)
         shard_fail(shard, &err);
-    return has_work || status != STATUS_OK;
+    return updates || status != STATUS_OK;
 }

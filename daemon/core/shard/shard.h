@@ -7,8 +7,8 @@
 #include "daemon/core/documents.h"
 #include "daemon/core/peers.h"
 #include "daemon/core/shard/barrier.h"
-#include "daemon/core/shard/rows/deltas.h"
 #include "daemon/core/shard/rows/scans.h"
+#include "daemon/core/shard/saving.h"
 
 struct shard {
     struct node *node;
@@ -21,11 +21,9 @@ struct shard {
     struct scan scan;
 
     int64_t order_id; /* Of the restore or the copy that is under way. */
-    struct snapshot *restored, *copied;
+    struct snapshot *restored;
     struct restoration restoration;
-    struct delta delta;
-    bool is_copying; /* The tables must stand still. */
-    int parts_unwritten;
+    struct saving saving;
 
     struct error failure; /* It is for good. */
     int64_t verdicts[VERDICT_COUNT];

@@ -20,6 +20,7 @@ bool values_init(struct values *values, const struct config *config, struct rang
 {
     *values = (struct values){
         .regions = shareable, .state_regions = unshared, .range = range, .version = STEP_INIT};
+    values->copy.has = ALLOC(bool, range.chunks);
     for (int i = 0; i < 2; i++) {
         values->order[i] = ALLOC(int64_t, range.chunks);
         for (int64_t chunk = 0; chunk < range.chunks; chunk++)
@@ -48,6 +49,7 @@ void values_fini(struct values *values)
     for (size_t i = 0; i < values->state_count; i++)
         values->state_regions->destroy(values->state[i]);
     values->regions->destroy(values->best);
+    free(values->copy.has);
 }
 
 static bool set_best(struct values *values, const float *from)
@@ -72,21 +74,54 @@ bool values_restore(struct values *values, const struct snapshot *snapshot, bool
     return !saved || set_best(values, saved);
 }
 
-static bool save_array(const struct values *values, const struct region *array, const char *name,
-                       struct snapshot *snapshot)
+static bool add_to_copy(struct values *values, struct snapshot *snapshot, const char *name,
+                        const struct region *array)
 {
-    float *copy = snapshot_add(snapshot, name);
-    if (copy)
-        memcpy(copy, array->base, size_bytes(values));
-    return copy != NULL;
+    values->copy.from[snapshot->array_count] = array->base;
+    return snapshot_add(snapshot, name) != NULL;
 }
 
-bool values_save(const struct values *values, struct snapshot *snapshot)
+bool values_begin_copy(struct values *values, struct snapshot *snapshot)
 {
-    bool saved = save_array(values, values->full[values->version & 1], "values", snapshot);
-    for (size_t i = 0; saved && i < values->state_count; i++)
-        saved = save_array(values, values->state[i], values->state_names[i], snapshot);
-    return saved && (!values->best || save_array(values, values->best, "best", snapshot));
+    bool added = add_to_copy(values, snapshot, "values", values->full[values->version & 1]);
+    for (size_t i = 0; added && i < values->state_count; i++)
+        added = add_to_copy(values, snapshot, values->state_names[i], values->state[i]);
+    added = added && (!values->best || add_to_copy(values, snapshot, "best", values->best));
+    values->copy.to = added ? snapshot : NULL;
+    values->copy.next = 0;
+    memset(values->copy.has, 0, (size_t)values->range.chunks * sizeof *values->copy.has);
+    return added;
+}
+
+void values_preserve(const struct values *values, int64_t chunk)
+{
+    const struct values_copy *copy = &values->copy;
+    if (!copy->to || copy->has[chunk])
+        return;
+    int64_t start = chunk * values->range.chunk;
+    size_t size = (size_t)range_chunk_size(&values->range, chunk) * sizeof(float);
+    for (size_t i = 0; i < copy->to->array_count; i++)
+        memcpy(copy->to->arrays[i].data + start, copy->from[i] + start, size);
+    copy->has[chunk] = true;
+}
+
+static void preserve_next(void *argument, size_t index)
+{
+    const struct values *values = argument;
+    values_preserve(values, values->copy.next + (int64_t)index);
+}
+
+void values_go_on_copying(struct values *values, const struct parallel *parallel)
+{
+    struct values_copy *copy = &values->copy;
+    const struct range *range = &values->range;
+    int64_t count = MIN_OF(range->chunks - copy->next, range->turn);
+    parallel->run(parallel->context, preserve_next, values, (size_t)count,
+                  (size_t)(count * range->chunk));
+    while (copy->next < range->chunks && copy->has[copy->next])
+        copy->next++;
+    if (copy->next == range->chunks)
+        copy->to = NULL;
 }
 
 bool values_stand_at(const struct values *values, int64_t step)
@@ -97,6 +132,8 @@ bool values_stand_at(const struct values *values, int64_t step)
 
 bool values_keep_best(struct values *values)
 {
+    for (int64_t chunk = 0; chunk < values->range.chunks; chunk++)
+        values_preserve(values, chunk);
     return set_best(values, values->full[values->version & 1]->base);
 }
 

@@ -10,7 +10,16 @@
 #include "common/job/layout.h"
 #include "common/job/snapshot.h"
 #include "common/wire/message.h"
+#include "daemon/core/node.h"
 #include "daemon/core/shard/optimizer.h"
+
+/* A copy of one version and its state, which is made chunk by chunk while the job goes on. */
+struct values_copy {
+    const float *from[SNAPSHOT_ARRAYS_MAX];
+    struct snapshot *to; /* NULL when none is under way. */
+    bool *has;           /* By chunk. */
+    int64_t next;        /* It has all chunks before this one. */
+};
 
 struct values {
     const struct region_allocator *regions, *state_regions;
@@ -25,6 +34,7 @@ struct values {
     struct region *state[OPTIMIZER_STATE_MAX];
     const char *state_names[OPTIMIZER_STATE_MAX];
     size_t state_count;
+    struct values_copy copy;
 };
 
 /* The caller runs values_fini after a failure too. */
@@ -33,10 +43,17 @@ bool values_init(struct values *values, const struct config *config, struct rang
 void values_fini(struct values *values);
 
 bool values_restore(struct values *values, const struct snapshot *snapshot, bool with_state);
-bool values_save(const struct values *values, struct snapshot *snapshot);
 bool values_keep_best(struct values *values);
 /* Whether they are exactly those that `step` steps leave. An idle shard is at any step. */
 bool values_stand_at(const struct values *values, int64_t step);
+
+/* Gives the snapshot its arrays, in place of any copy under way, and borrows it until they are
+ * filled. False when out of memory. */
+bool values_begin_copy(struct values *values, struct snapshot *snapshot);
+/* Must precede any change to a chunk. Threads may call it for different chunks at once. */
+void values_preserve(const struct values *values, int64_t chunk);
+/* Copies a turn's worth of the chunks that no update has got to first. */
+void values_go_on_copying(struct values *values, const struct parallel *parallel);
 
 /* Where a view of a version lies, and the bytes in one of its elements. */
 const struct region *values_view(const struct values *values, int64_t version, enum view view,

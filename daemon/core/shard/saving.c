@@ -1,0 +1,104 @@
+#include "daemon/core/shard/saving.h"
+
+#include <string.h>
+
+#include "common/base/text.h"
+
+#define PARTS_UNWRITTEN_MAX 2
+
+void saving_drop(struct saving *saving)
+{
+    snapshot_free(saving->snapshot);
+    snapshot_free(saving->spare);
+    *saving = (struct saving){0};
+}
+
+void saving_recycle(struct saving *saving, struct snapshot *snapshot)
+{
+    if (saving->spare)
+        snapshot_free(snapshot);
+    else
+        saving->spare = snapshot;
+}
+
+/* The order's payload, if any, is the job's progress. It can be long, so it is not parsed again. */
+static char *make_record(const struct node *node, const struct barrier *barrier,
+                         const struct message *order)
+{
+    const struct tables *tables = barrier->tables;
+    json_t *record = must(json_pack(
+        "{sO sO s{ss sI} so*}", "declaration", barrier->declaration->json, "settings",
+        node->settings, "optimizer", "name", optimizer_names[node->config->optimizer.kind], "since",
+        (json_int_t)barrier->optimizer_since, "tables", tables ? delta_describe(tables) : NULL));
+    char *text = must(json_dumps(record, JSON_COMPACT));
+    json_decref(record);
+    if (order->size == 0)
+        return text;
+    size_t length = strlen(text), capacity = length + (size_t)order->size + sizeof ",'progress':";
+    text = must(realloc(text, capacity));
+    text[length - 1] = '\0';
+    text_append(text, capacity, ",\"progress\":%.*s}", (int)order->size,
+                (const char *)order->payload);
+    return text;
+}
+
+enum status saving_begin(struct saving *saving, struct node *node, struct barrier *barrier,
+                         int64_t generation, const struct message *order, struct error *err)
+{
+    saving_recycle(saving, saving->snapshot); /* Of an attempt that another shard has spoilt. */
+    struct snapshot *snapshot = saving->spare ? saving->spare : ALLOC(struct snapshot, 1);
+    saving->snapshot = saving->spare = NULL;
+    snapshot->id = (struct checkpoint_id){generation, order->step};
+    snapshot->shard = node->options.task;
+    snapshot->shards = node->config->cluster.shards;
+    snapshot->total = barrier->declaration->total;
+    snapshot->array_count = 0;
+    snapshot->is_extended = declaration_is_extended(barrier->declaration);
+    snapshot->has_tables = barrier->tables != NULL;
+    free(snapshot->record);
+    snapshot->record = make_record(node, barrier, order);
+    if (!values_begin_copy(&barrier->values, snapshot)) {
+        snapshot_free(snapshot);
+        return error_set(err, STATUS_FAILED, "not enough memory for a checkpoint");
+    }
+    saving->snapshot = snapshot;
+    if ((saving->holds_tables = snapshot->has_tables))
+        saving->delta = delta_begin(barrier->tables, snapshot->id);
+    return STATUS_OK;
+}
+
+static void submit(const struct saving *saving, struct node *node, struct disk_job job)
+{
+    job.link = saving->link;
+    job.id = saving->snapshot->id;
+    node_submit(node, job);
+}
+
+enum status saving_advance(struct saving *saving, struct node *node, struct barrier *barrier,
+                           struct error *err)
+{
+    for (; saving->holds_tables && saving->parts_unwritten < PARTS_UNWRITTEN_MAX;
+         saving->parts_unwritten++) {
+        struct record_part *part = delta_copy_part(&saving->delta, barrier->tables, node);
+        if (!part)
+            return tables_out_of_memory(barrier->tables, err);
+        saving->holds_tables = !part->is_last;
+        submit(saving, node, (struct disk_job){.work = DISK_WRITE_RECORDS, .part = part});
+    }
+    if (barrier->values.copy.to)
+        values_go_on_copying(&barrier->values, &node->host.parallel);
+    if (barrier->values.copy.to) {
+        node_yield(node);
+    } else if (saving->snapshot && saving->parts_unwritten == 0) {
+        submit(saving, node, (struct disk_job){.work = DISK_WRITE, .snapshot = saving->snapshot});
+        saving->snapshot = NULL;
+    }
+    return STATUS_OK;
+}
+
+void saving_note_written(struct saving *saving, struct disk_job *job)
+{
+    saving->parts_unwritten -= job->work == DISK_WRITE_RECORDS;
+    saving_recycle(saving, job->snapshot);
+    job->snapshot = NULL;
+}
