@@ -10,6 +10,7 @@ from typing import Any
 
 from bench import procfs
 from bench.case import Bench, Failed, Sample
+from bench.network import Host
 from bench.process import DEADLINE_SECONDS, Command, Process, run
 from bench.workload import Job
 
@@ -72,6 +73,13 @@ class Cluster:
     def psctl(self, *arguments: str, prefix: Command = ()) -> str:
         return run([*prefix, self._build / "psctl", *self._flags, *arguments])
 
+    def start_psctl(self, *words: str) -> Process:
+        command: Command = [self._build / "psctl", *self._flags, *words]
+        return self._stack.enter_context(Process("psctl", command))
+
+    def status(self) -> Any:
+        return json.loads(self.psctl("status", "--json"))
+
     def step(self) -> int:
         return int(self.psctl("get", "global_step"))
 
@@ -83,6 +91,20 @@ def train(bench: Bench, job: Job) -> Sample:
     """Times a whole job as a user runs it."""
     with Cluster(bench, job) as cluster:
         return time_launch(cluster.launch())
+
+
+def train_on_hosts(bench: Bench, job: Job, shards: list[Host], workers: list[Host],
+                   tls: bool) -> Sample:
+    key = bench.scratch / "key"
+    if not key.exists():
+        run([bench.build / "psctl", "keygen", key])
+    job = {**job, "cluster": {**job["cluster"], "ps": [f"{host.address}:0" for host in shards]},
+           "security": {"key_file": str(key)} if tls else {"insecure": True}}
+    with Cluster(bench, job) as cluster:
+        for task, host in enumerate(shards):
+            cluster.start_shard(task, host.prefix)
+        started = [cluster.start_worker(task, host.prefix) for task, host in enumerate(workers)]
+        return to_sample(started[0].result())
 
 
 def time_launch(launcher: Process) -> Sample:

@@ -11,6 +11,7 @@ from bench.process import Process
 ENDLESS_STEPS = 1 << 30
 WARMUP_STEPS = 2  # The first steps fault the buffers in.
 LEAST_STEPS = 3
+BEGINNING = r": beginning step (\d+)$"
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ def find_shards(launcher: Process, bench: Bench) -> list[int]:
 def next_mark(launcher: Process, shards: list[int], since: float, least_step: int) -> Mark:
     """Reads the shards' clocks as a step begins, so that a window holds whole steps."""
     while True:
-        at, match = launcher.expect(r": beginning step (\d+)$", max(since, time.monotonic()))
+        at, match = launcher.expect(BEGINNING, max(since, time.monotonic()))
         if int(match[1]) >= least_step:
             return Mark(at, int(match[1]), [procfs.cpu_seconds(pid) for pid in shards])
 

@@ -1,9 +1,10 @@
 """Private networks. No namespace has a name, so each vanishes with its last process."""
 
 import ctypes
+import json
 import os
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -47,6 +48,22 @@ def new_namespace(stack: ExitStack) -> tuple[int, tuple[str, ...]]:
     return holder.pid, ("nsenter", f"--target={holder.pid}", "--net")
 
 
+def bring_up(host: Host, congestion: str) -> None:
+    for command in (f"ip address add {host.address}/24 dev {host.device}",
+                    f"ip link set dev {host.device} up",
+                    f"ip route replace 10.0.0.0/24 dev {host.device} congctl {congestion}"):
+        run([*host.prefix, *command.split()])
+
+
+def build_pair(stack: ExitStack, congestion: str) -> list[Host]:
+    (_, near), (pid, far) = new_namespace(stack), new_namespace(stack)
+    run([*near, *f"ip link add name eth0 type veth peer name eth0 netns {pid}".split()])
+    hosts = [Host("10.0.0.1", "eth0", near), Host("10.0.0.2", "eth0", far)]
+    for host in hosts:
+        bring_up(host, congestion)
+    return hosts
+
+
 def build_hosts(stack: ExitStack, count: int, mbit: int, congestion: str) -> list[Host]:
     limit = f"root tbf rate {mbit}mbit burst {BURST_BYTES} limit {QUEUE_BYTES}"
     _, switch = new_namespace(stack)
@@ -59,24 +76,40 @@ def build_hosts(stack: ExitStack, count: int, mbit: int, congestion: str) -> lis
             (switch, f"ip link add name {port} type veth peer name {host.device} netns {pid}"),
             (switch, f"ip link set dev {port} master switch0 up"),
             (switch, f"tc qdisc add dev {port} {limit}"),
-            (prefix, f"ip address add {host.address}/24 dev {host.device}"),
-            (prefix, f"ip link set dev {host.device} up"),
-            (prefix, f"ip route replace 10.0.0.0/24 dev {host.device} congctl {congestion}"),
             (prefix, f"tc qdisc add dev {host.device} {limit}"),
         ]:
             run([*where, *command.split()])
+        bring_up(host, congestion)
         hosts.append(host)
     return hosts
 
 
 @contextmanager
-def switched_hosts(bench: Bench, count: int) -> Iterator[list[Host]]:
-    """Hosts on one bridge, each behind a link that is limited in both directions."""
+def built(bench: Bench, what: str,
+          build: Callable[[ExitStack], list[Host]]) -> Iterator[list[Host]]:
     if not bench.isolated:
         raise Skipped("no privilege to make network namespaces")
     with ExitStack() as stack:
         try:
-            hosts = build_hosts(stack, count, bench.link_mbit, bench.congestion)
+            hosts = build(stack)
         except Failed as error:
-            raise Skipped(f"cannot build a bridge with tbf links here: {error}") from error
+            raise Skipped(f"cannot build {what} here: {error}") from error
         yield hosts
+
+
+def switched_hosts(bench: Bench, count: int) -> AbstractContextManager[list[Host]]:
+    """Hosts on one bridge, each behind a link that is limited in both directions."""
+    return built(bench, "a bridge with tbf links",
+                 lambda stack: build_hosts(stack, count, bench.link_mbit, bench.congestion))
+
+
+def paired_hosts(bench: Bench) -> AbstractContextManager[list[Host]]:
+    """Two hosts on one link, which only their processors limit."""
+    return built(bench, "a veth pair", lambda stack: build_pair(stack, bench.congestion))
+
+
+def bytes_moved(host: Host) -> int:
+    """On its link so far, in both directions."""
+    command = f"ip -json -statistics link show dev {host.device}"
+    counts = json.loads(run([*host.prefix, *command.split()]))[0]["stats64"]
+    return int(counts["rx"]["bytes"] + counts["tx"]["bytes"])

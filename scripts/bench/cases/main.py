@@ -41,7 +41,7 @@ CASE = Case("main", "784-256-128-10, batch 256, 2 workers, 5 epochs", trials, [
     rate_row("GEMMs alone", "gemm"),
     Row("psd / DDP", "x", ratio("shm", "ddp"), must=1.8, aim=2.2),
     Row("psd / TensorFlow", "x", ratio("shm", "tf"), must=4),
-    Row("psd / GEMMs alone", "x", ratio("shm", "gemm"), aim=0.95),
+    Row("psd / GEMMs alone", "x", ratio("shm", "gemm"), must=0.9, aim=0.95),
     Row("psd, clipping / psd", "x", ratio("clip", "shm"), must=0.9),
     Row("psd, TCP / DDP", "x", ratio("tcp", "ddp"), must=1.3, aim=1.6),
     *(Row(f"to exit: {name}", "s", figure(trial, "seconds")) for trial, name in NAMES.items()),

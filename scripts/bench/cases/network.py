@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from bench import frameworks, link_probe
 from bench.case import Bench, Case, Round, Row, Sample, Trials, figure, rate_row, ratio
-from bench.cluster import Cluster, to_sample
+from bench.cluster import train_on_hosts
 from bench.network import Host, switched_hosts
 from bench.process import Process
 from bench.workload import Workload
@@ -26,16 +26,8 @@ def probe_link(bench: Bench, sender: Host, receiver: Host) -> Sample:
 
 
 def train(bench: Bench, hosts: list[Host], steps: int, shards: int, compression: str) -> Sample:
-    shard_hosts = hosts[WORKERS:WORKERS + shards]
-    job = Workload(bench.size(steps, 4), workers=WORKERS).job(
-        cluster={"ps": [f"{host.address}:0" for host in shard_hosts], "transport": "tcp",
-                 "compression": compression},
-        security={"insecure": True})
-    with Cluster(bench, job) as cluster:
-        for task, host in enumerate(shard_hosts):
-            cluster.start_shard(task, host.prefix)
-        workers = [cluster.start_worker(task, hosts[task].prefix) for task in range(WORKERS)]
-        return to_sample(workers[0].result())
+    job = Workload(bench.size(steps, 4), workers=WORKERS).job(cluster={"compression": compression})
+    return train_on_hosts(bench, job, hosts[WORKERS:WORKERS + shards], hosts[:WORKERS], tls=True)
 
 
 @contextmanager
@@ -58,7 +50,7 @@ def lone_shard_link_use(samples: Round) -> float:
     return 100 * mbit / samples["link"].figures["mbit"]
 
 
-CASE = Case("network", "784-256-128-10, batch 256, 4 workers, limited links", trials, [
+CASE = Case("network", "784-256-128-10, batch 256, 4 workers, limited links, TLS", trials, [
     Row("one TCP stream", "Mbit/s", figure("link", "mbit")),
     Row("the same / the limit", "%", figure("link", "of_limit", 100), must=100, at_most=True),
     rate_row("1 shard", "1-shard"),
@@ -69,5 +61,5 @@ CASE = Case("network", "784-256-128-10, batch 256, 4 workers, limited links", tr
     Row("1 shard: its link's use", "%", lone_shard_link_use),
     Row("2 shards / 1", "x", ratio("2-shards", "1-shard"), must=1.7, aim=1.9),
     Row("bf16 / float32", "x", ratio("bf16", "1-shard"), must=1.7, aim=1.9),
-    Row("4 shards / DDP", "x", ratio("4-shards", "ddp"), must=1.1, aim=1.4),
+    Row("4 shards / DDP", "x", ratio("4-shards", "ddp"), must=1.2, aim=1.4),
 ], frameworks=("torch",))

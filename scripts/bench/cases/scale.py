@@ -10,6 +10,7 @@ from bench.case import (MIB, Bench, Case, Formula, Round, Row, Sample, Trials, f
                         ratio)
 from bench.cluster import Cluster, train
 from bench.light import serve_light_workers
+from bench.stall import checkpoint_stall
 from bench.workload import EPOCH_STEPS, Workload
 
 WORKER_COUNTS = (16, 64, 256)
@@ -45,6 +46,7 @@ def trials(bench: Bench) -> Iterator[Trials]:
            for count in WORKER_COUNTS},
         **{f"{count}-million": partial(light, count * bench.size(1_000_000, 10_000), 2)
            for count in MILLIONS},
+        "checkpoint": lambda: checkpoint_stall(bench, MILLIONS[-1] * bench.size(1_000_000, 10_000)),
         "idle": lambda: idle(bench),
         "crowded": lambda: eight_slots(bench, 8),
         "uncrowded": lambda: eight_slots(bench, 2),
@@ -64,6 +66,11 @@ def cost_rows(label: str, trial: str) -> list[Row]:
             Row("  memory / formula", "%", of_bound, must=100, at_most=True)]
 
 
+def in_usual_steps(name: str) -> Formula:
+    return lambda samples: (samples["checkpoint"].figures[name]
+                            / samples["checkpoint"].figures["usual_seconds"])
+
+
 def slope_us(trial: str, varied: str, cost: str = "cpu_seconds") -> Formula:
     def formula(samples: Round) -> float:
         more, base = samples[trial].figures, samples["lead"].figures
@@ -79,6 +86,12 @@ CASE = Case("scale", "psd's own cost", trials, [
     *(row for count in MILLIONS for row in cost_rows(f"{count} million", f"{count}-million")),
     Row("unit cost, 100 / 10 million", "x", ratio("100-million", "10-million", "element_seconds"),
         must=LINEAR_WITHIN_NOISE, at_most=True),
+    Row("100 million: a usual step", "ms", figure("checkpoint", "usual_seconds", 1000)),
+    Row("  a checkpoint step / that", "x", in_usual_steps("checkpoint_seconds"), must=1.5, aim=1.1,
+        at_most=True),
+    Row("  until it is stored / that", "x", in_usual_steps("writing_seconds")),
+    Row("  slowest psctl status", "ms", figure("checkpoint", "status_seconds", 1000), must=100,
+        at_most=True),
     Row("idle psd, of one core", "%", figure("idle", "cpu_share", 100), must=0.1, at_most=True),
     rate_row("8 slots, 8 workers", "crowded"),
     rate_row("8 slots, 2 workers", "uncrowded"),
