@@ -12,8 +12,10 @@ float *snapshot_add(struct snapshot *snapshot, const char *name)
         return NULL;
     struct range range = layout_range(snapshot->total, snapshot->shard, snapshot->shards);
     struct snapshot_array *array = &snapshot->arrays[snapshot->array_count];
-    if (!array->data) /* A range may be empty. */
-        array->data = malloc((size_t)(range.count + 1) * sizeof(float));
+    /* A range may be empty. */
+    size_t blocks = (size_t)range.count / LAYOUT_ALIGN + 1, block = LAYOUT_ALIGN * sizeof(float);
+    if (!array->data)
+        array->data = aligned_alloc(block, blocks * block);
     if (!array->data)
         return NULL;
     text_copy(array->name, sizeof array->name, name);

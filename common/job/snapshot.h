@@ -17,7 +17,7 @@ struct checkpoint_id {
  * stopping has kept some; and the optimizer's state under its own names. */
 struct snapshot_array {
     char name[24];
-    float *data;
+    float *data; /* Aligned to 64 bytes. */
 };
 
 struct snapshot {

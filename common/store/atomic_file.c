@@ -16,6 +16,7 @@
 #include "common/base/text.h"
 
 #define DESCRIPTOR_LINKS "/proc/self/fd"
+#define WINDOW_BYTES (16 << 20)
 
 /* The helpers here return 0 or an errno value. */
 
@@ -136,6 +137,29 @@ static int write_all(int fd, const char *bytes, size_t size)
     return 0;
 }
 
+/* Keeps only two windows of a long write in the page cache. Filling fresh pages would take a core
+ * from the training, and push its data out. Waiting uses up a report of an error, which the final
+ * fsync would therefore miss. */
+static int write_behind(int fd, off_t offset, const char *bytes, size_t size)
+{
+    const unsigned settle =
+        SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER;
+    size_t done = 0;
+    for (; size - done > WINDOW_BYTES; done += WINDOW_BYTES) {
+        int problem = write_all(fd, bytes + done, WINDOW_BYTES);
+        if (problem)
+            return problem;
+        off_t start = offset + (off_t)done;
+        if ((sync_file_range(fd, start, WINDOW_BYTES, SYNC_FILE_RANGE_WRITE) != 0 ||
+             (done > 0 && sync_file_range(fd, offset, (off_t)done, settle) != 0)) &&
+            errno != ENOSYS && errno != EPERM)
+            return errno;
+        if (done > 0)
+            (void)posix_fadvise(fd, offset, (off_t)done, POSIX_FADV_DONTNEED);
+    }
+    return write_all(fd, bytes + done, size - done);
+}
+
 int file_read_at(int fd, uint64_t offset, void *bytes, size_t size)
 {
     for (size_t done = 0; done < size;) {
@@ -213,7 +237,7 @@ enum status atomic_file_put(struct atomic_file *file, uint64_t offset, const voi
                             size_t size, struct error *err)
 {
     int problem = offset == file->position || lseek(file->fd, (off_t)offset, SEEK_SET) >= 0
-                      ? write_all(file->fd, bytes, size)
+                      ? write_behind(file->fd, (off_t)offset, bytes, size)
                       : errno;
     file->position = offset + size;
     return problem ? cannot_write(file->path, problem, err) : STATUS_OK;

@@ -1,6 +1,9 @@
 #include "daemon/core/shard/values.h"
 
 #include <string.h>
+#ifdef __x86_64__
+#include <xmmintrin.h>
+#endif
 
 #include "common/job/bf16.h"
 #include "daemon/core/alloc.h"
@@ -93,15 +96,27 @@ bool values_begin_copy(struct values *values, struct snapshot *snapshot)
     return added;
 }
 
+/* Past the caches: fetching what is about to be overwritten would cost as much again. */
+static void copy_aligned(float *to, const float *from, size_t count)
+{
+    size_t done = 0;
+#ifdef __x86_64__
+    for (; done + 4 <= count; done += 4)
+        _mm_stream_ps(to + done, _mm_load_ps(from + done));
+    _mm_sfence();
+#endif
+    memcpy(to + done, from + done, (count - done) * sizeof *to);
+}
+
 void values_preserve(const struct values *values, int64_t chunk)
 {
     const struct values_copy *copy = &values->copy;
     if (!copy->to || copy->has[chunk])
         return;
     int64_t start = chunk * values->range.chunk;
-    size_t size = (size_t)range_chunk_size(&values->range, chunk) * sizeof(float);
+    size_t count = (size_t)range_chunk_size(&values->range, chunk);
     for (size_t i = 0; i < copy->to->array_count; i++)
-        memcpy(copy->to->arrays[i].data + start, copy->from[i] + start, size);
+        copy_aligned(copy->to->arrays[i].data + start, copy->from[i] + start, count);
     copy->has[chunk] = true;
 }
 

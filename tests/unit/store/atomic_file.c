@@ -1,6 +1,7 @@
 #include "common/store/atomic_file.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -27,6 +28,23 @@ Test(atomic_file, carries_on_after_short_and_interrupted_writes)
     faults = (struct faults){.write_max = 3, .countdown = 2, .problem = EINTR};
     ASSERT_OK(put("file", "0123456789"));
     cr_expect_str_eq(read_file(in_scratch("file"), NULL), "0123456789");
+}
+
+Test(atomic_file, writes_a_part_of_several_windows_whole)
+{
+    size_t count = (9 << 20) + 3;
+    uint32_t *numbers = malloc(2 * count * sizeof *numbers), *stored = numbers + count;
+    cr_assert(numbers);
+    for (size_t i = 0; i < count; i++)
+        numbers[i] = (uint32_t)i;
+    struct iovec parts[] = {{"odd", 3}, {numbers, count * sizeof *numbers}};
+    ASSERT_OK(atomic_file_write(in_scratch("file"), parts, 2, &err));
+    int fd = open(in_scratch("file"), O_RDONLY);
+    cr_expect_eq(lseek(fd, 0, SEEK_END), 3 + (off_t)parts[1].iov_len);
+    cr_assert_eq(file_read_at(fd, 3, stored, parts[1].iov_len), 0);
+    cr_expect(memcmp(stored, numbers, parts[1].iov_len) == 0);
+    close(fd);
+    free(numbers);
 }
 
 Test(atomic_file, failure_up_to_the_rename_keeps_the_old_file)
