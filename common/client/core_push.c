@@ -17,11 +17,19 @@ static const struct region_allocator *allocator(const struct client *client,
     return gradient->shareable ? client->host.shareable : client->host.unshared;
 }
 
+/* Rows are lent only where the elements are, as the same acknowledgement frees both. */
+static const struct region_allocator *rows_allocator(const struct client *client,
+                                                     const struct gradient *gradient)
+{
+    return gradient->memory->fd >= 0 ? client->host.shareable : client->host.unshared;
+}
+
 void gradient_free(struct client *client, struct gradient *gradient)
 {
     if (!gradient)
         return;
     rows_discard(client, gradient);
+    rows_allocator(client, gradient)->destroy(gradient->rows.region);
     allocator(client, gradient)->destroy(gradient->memory);
     free(gradient);
 }
@@ -88,7 +96,7 @@ static void feed(struct client *client, int shard)
          gradient && link->stage == LINK_WELCOMED && !client->facts.over;
          gradient = gradient->next) {
         struct delivery *delivery = &gradient->deliveries[shard];
-        bool lends = link->shared && gradient->memory->fd >= 0 && link->range.count > 0;
+        bool lends = link->shared && gradient->memory->fd >= 0;
         int64_t first_final =
             (MAX_OF(gradient->final_from - link->range.first, 0) + link->range.chunk - 1) /
             link->range.chunk;
@@ -167,6 +175,7 @@ static int slots_to_add_up(const struct client *client, const struct work *work,
 
 static void begin_sum(struct client *client, struct gradient *whole, int slots, int64_t base)
 {
+    arena_empty(&whole->rows, rows_allocator(client, whole));
     whole->slots = slots;
     whole->base = base;
     whole->loss = 0;

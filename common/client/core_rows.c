@@ -30,24 +30,35 @@ enum status client_add_rows(struct client *client, size_t table, const int64_t *
     return STATUS_OK;
 }
 
-static struct outgoing_rows *outgoing_new(const struct table_spec *spec, size_t table, size_t count,
-                                          int slot)
+/* `arena` may be NULL. */
+static struct outgoing_rows *outgoing_new(struct arena *arena, const struct table_spec *spec,
+                                          size_t table, size_t count, int slot)
 {
-    struct outgoing_rows *rows = malloc(sizeof *rows + count * table_row_bytes(spec));
+    size_t size = sizeof(struct outgoing_rows) + count * table_row_bytes(spec);
+    struct outgoing_rows *lendable = arena ? arena_take(arena, size) : NULL;
+    struct outgoing_rows *rows = lendable ? lendable : malloc(size);
     if (rows)
-        *rows = (struct outgoing_rows){NULL, table, count, slot};
+        *rows = (struct outgoing_rows){NULL, table, count, slot, lendable != NULL};
     return rows;
+}
+
+static void drop_first(struct delivery *delivery)
+{
+    struct outgoing_rows *rows = delivery->rows;
+    delivery->rows = rows->next;
+    if (!rows->is_in_arena)
+        free(rows);
 }
 
 static void put_row(struct outgoing_rows *rows, size_t at, int64_t key, const void *row, int width)
 {
     rows->keys[at] = key;
-    memcpy((float *)(rows->keys + rows->count) + at * (size_t)width, row,
-           (size_t)width * sizeof(float));
+    table_copy_row((float *)(rows->keys + rows->count) + at * (size_t)width, row, width);
 }
 
 /* A key is in one message only, so their order is of no account. */
-static bool pack_table(struct client *client, struct outgoing_rows **ends[], size_t table, int slot)
+static bool pack_table(struct client *client, struct arena *arena, struct outgoing_rows **ends[],
+                       size_t table, int slot)
 {
     const struct table_spec *spec = &client->declaration->tables[table];
     const struct row_sums *sums = &client->tables[table].gradient;
@@ -62,7 +73,7 @@ static bool pack_table(struct client *client, struct outgoing_rows **ends[], siz
         if (room[shard] == 0) {
             room[shard] = MIN_OF(left[shard], table_piece_rows(spec));
             left[shard] -= room[shard];
-            struct outgoing_rows *rows = outgoing_new(spec, table, room[shard], slot);
+            struct outgoing_rows *rows = outgoing_new(arena, spec, table, room[shard], slot);
             if (!rows)
                 return false;
             rows->next = *filling;
@@ -81,17 +92,16 @@ bool rows_pack(struct client *client, struct gradient *gradient, int slot)
         for (ends[shard] = &gradient->deliveries[shard].rows; *ends[shard];)
             ends[shard] = &(*ends[shard])->next;
     for (size_t table = 0; table < client->declaration->table_count; table++)
-        if (!pack_table(client, ends, table, slot))
+        if (!pack_table(client, &gradient->rows, ends, table, slot))
             return false;
     return true;
 }
 
 void rows_discard(struct client *client, struct gradient *gradient)
 {
-    for (int shard = 0; shard < client->shards; shard++) {
-        for (struct outgoing_rows *rows; (rows = gradient->deliveries[shard].rows); free(rows))
-            gradient->deliveries[shard].rows = rows->next;
-    }
+    for (int shard = 0; shard < client->shards; shard++)
+        while (gradient->deliveries[shard].rows)
+            drop_first(&gradient->deliveries[shard]);
 }
 
 static int64_t first_key(const struct first_rows *first, size_t index)
@@ -112,7 +122,8 @@ static bool pack_first_rows(struct client *client, struct delivery *delivery, in
                row_size = (size_t)spec->width * sizeof(float);
         for (size_t room = table_piece_rows(spec); end < first->count && count < room; end++)
             count += table_shard_of(first_key(first, end), client->shards) == shard;
-        if (count > 0 && !(delivery->rows = outgoing_new(spec, delivery->next_table, count, 0)))
+        if (count > 0 &&
+            !(delivery->rows = outgoing_new(NULL, spec, delivery->next_table, count, 0)))
             return false;
         for (size_t i = delivery->next_first_row, at = 0; at < count; i++)
             if (table_shard_of(first_key(first, i), client->shards) == shard)
@@ -141,8 +152,8 @@ bool rows_send_next(struct client *client, struct gradient *gradient, int shard)
                                   .slot = rows->slot,
                                   .table = (int64_t)rows->table,
                                   .payload = rows->keys,
+                                  .region = rows->is_in_arena ? gradient->rows.region : NULL,
                                   .size = (int64_t)size});
-    delivery->rows = rows->next;
-    free(rows);
+    drop_first(delivery);
     return true;
 }

@@ -5,6 +5,7 @@
 
 #include "common/base/util.h"
 #include "common/client/core.h"
+#include "common/job/arena.h"
 #include "common/job/key_set.h"
 #include "common/job/layout.h"
 #include "common/job/tree.h"
@@ -65,6 +66,7 @@ struct outgoing_rows {
     struct outgoing_rows *next;
     size_t table, count;
     int slot;
+    bool is_in_arena;
     int64_t keys[]; /* And then the gradients. */
 };
 
@@ -79,6 +81,7 @@ struct delivery {
 struct gradient {
     struct gradient *next;
     struct region *memory; /* The float32 elements, then the same in bf16 if compressed. */
+    struct arena rows;
     bool shareable;
     bool is_ended;
 

@@ -36,7 +36,7 @@ struct table_spec {
             (statement);                                                \
     } while (0)
 
-static inline void table_copy_row(float *restrict to, const float *restrict from, int width)
+static inline void table_copy_row(float *restrict to, const void *restrict from, int width)
 {
     if (width == 16) /* The usual one is worth doing without a call. */
         __builtin_memcpy(to, from, 16 * sizeof *to);

@@ -4,7 +4,6 @@
 #include <string.h>
 
 #define ANSWERED_AT_ONCE 256
-#define SHOWCASE_BYTES_MAX ((size_t)32 << 20)
 
 struct lookup {
     struct lookup *next;
@@ -129,27 +128,18 @@ static void send_rows(const struct tables *tables, const struct lookup *it)
                             : &(struct message){.type = MSG_GONE, .id = it->id});
 }
 
-/* Finds room for a training look-up's rows, if it can. A showcase that a step has overfilled grows
- * before it is used again. */
-static void place_in_showcase(struct tables *tables, struct lookup *lookup)
+/* Returns false when out of memory. */
+static bool find_room(struct tables *tables, struct lookup *lookup)
 {
-    struct showcase *showcase = &tables->showcases[lookup->step & 1];
-    if (!lookup->trains || lookup->step < tables->oldest)
-        return;
-    if (lookup->step != showcase->step) {
-        size_t wanted = MIN_OF(showcase->wanted, SHOWCASE_BYTES_MAX);
-        if (wanted > (showcase->region ? showcase->region->size : 0)) {
-            tables->shareable->destroy(showcase->region);
-            showcase->region = tables->shareable->create(MIN_OF(2 * wanted, SHOWCASE_BYTES_MAX));
-        }
-        *showcase = (struct showcase){showcase->region, lookup->step, 0};
+    size_t size = elements_of(tables, lookup) * sizeof(float), parity = (size_t)lookup->step % 2;
+    if (lookup->trains && lookup->step >= tables->oldest) {
+        if (tables->answered_steps[parity] != lookup->step)
+            arena_empty(&tables->answers[parity], tables->shareable);
+        tables->answered_steps[parity] = lookup->step;
+        if ((lookup->rows = arena_take(&tables->answers[parity], size)))
+            lookup->region = tables->answers[parity].region;
     }
-    size_t start = showcase->wanted;
-    showcase->wanted += elements_of(tables, lookup) * sizeof(float);
-    if (showcase->region && showcase->wanted <= showcase->region->size) {
-        lookup->region = showcase->region;
-        lookup->rows = (float *)((char *)showcase->region->base + start);
-    }
+    return lookup->region || (lookup->rows = malloc(size));
 }
 
 /* Returns false when out of memory. */
@@ -157,12 +147,8 @@ static bool answer(struct tables *tables, struct answering *answering,
                    const struct parallel *parallel)
 {
     bool has_memory = true;
-    for (struct lookup **it = answering->lookups; it < answering->lookups + answering->count;
-         it++) {
-        place_in_showcase(tables, *it);
-        if (!(*it)->region)
-            has_memory &= ((*it)->rows = malloc(elements_of(tables, *it) * sizeof(float))) != NULL;
-    }
+    for (struct lookup **it = answering->lookups; it < answering->lookups + answering->count; it++)
+        has_memory &= find_room(tables, *it);
     if (has_memory)
         parallel->run(parallel->context, read_rows, answering, answering->count,
                       answering->elements * ROW_ELEMENT_COST / 2);

@@ -54,8 +54,8 @@ void tables_free(struct tables *tables)
         return;
     for (size_t i = 0; i < tables->count; i++)
         table_fini(&tables->all[i]);
-    for (size_t i = 0; i < COUNT_OF(tables->showcases); i++)
-        tables->shareable->destroy(tables->showcases[i].region);
+    for (size_t i = 0; i < COUNT_OF(tables->answers); i++)
+        tables->shareable->destroy(tables->answers[i].region);
     declaration_free(tables->model.declaration);
     free(tables->all);
     free(tables->work);

@@ -3,6 +3,7 @@
 #ifndef PSD_CORE_TABLES_H
 #define PSD_CORE_TABLES_H
 
+#include "common/job/arena.h"
 #include "daemon/core/documents.h"
 #include "daemon/core/shard/rows/table.h"
 #include "daemon/core/squares.h"
@@ -24,13 +25,6 @@ struct table_work {
     enum table_fault fault;
 };
 
-/* Memory in which the rows that a step's slots have looked up lie until they are stale. */
-struct showcase {
-    struct region *region;
-    int64_t step;
-    size_t wanted; /* Bytes so far, which may be more than it has. */
-};
-
 struct tables {
     const struct config *config;
     struct model model; /* Their own, as they are restored before the job begins. */
@@ -43,7 +37,9 @@ struct tables {
     struct checkpoint_id saved;    /* The marks of change count from this. */
     bool can_extend;               /* The next checkpoint may rest on that one. */
     const struct region_allocator *shareable;
-    struct showcase showcases[2]; /* lookups.c's, by the step's parity. */
+    /* lookups.c's: the rows that were read for a step, by its parity. */
+    struct arena answers[2];
+    int64_t answered_steps[2];
 };
 
 /* Empty, at version 0. The declaration has been accepted before. */
