@@ -60,8 +60,8 @@ class TableJob:
         raise self.shards[0].failure("did not finish writing its checkpoints")
 
     def fill(self) -> float:
-        """The last of the new rows are stored in a turn of their own."""
-        seconds = sum(self.advance(FILL_STEPS))
+        """Goes in stages, each within a deadline. A turn then stores the last new rows."""
+        seconds = sum(sum(self.advance(HALF_TURN)) for _ in range(FILL_STEPS // HALF_TURN))
         self.settle()
         self.turn()
         return seconds
