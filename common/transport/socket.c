@@ -37,6 +37,9 @@ static enum status receive_parts(int fd, struct msghdr *message, struct transfer
     return STATUS_OK;
 }
 
+/* MSG_EOR keeps TCP from merging writes that wait into packets of 64 KiB. Connections that share a
+ * busy link take turns by packet, and a chunk is updated only once every worker's has got through,
+ * so with such long turns few values would come back while gradients still go out. */
 static enum status send_parts(int fd, struct msghdr *message, struct transfer *transfer,
                               struct error *err)
 {
@@ -44,7 +47,7 @@ static enum status send_parts(int fd, struct msghdr *message, struct transfer *t
         return STATUS_OK;
     message->msg_iov = transfer->parts;
     message->msg_iovlen = transfer->count;
-    ssize_t put = sendmsg(fd, message, MSG_DONTWAIT | MSG_NOSIGNAL);
+    ssize_t put = sendmsg(fd, message, MSG_DONTWAIT | MSG_NOSIGNAL | MSG_EOR);
     if (put >= 0)
         transfer->moved = (size_t)put;
     else if (errno == EPIPE || errno == ECONNRESET)
