@@ -10,6 +10,7 @@
 #include "common/base/system.h"
 #include "common/base/util.h"
 #include "common/config/describe.h"
+#include "common/job/plan.h"
 #include "common/transport/key.h"
 #include "common/transport/listen.h"
 #include "daemon/core/shard/optimizer.h"
@@ -34,7 +35,7 @@ static struct memory_bound memory_bound(const struct config *config)
     int64_t gradients = config->sync.async ? config->sync.max_staleness + 1 : config->sync.slots;
     /* What a checkpoint holds, the previous version, a checkpoint's copy and the gradients. */
     int64_t arrays = saved + 1 + (config->state.dir ? saved : 0) + gradients + config->cluster.bf16;
-    return (struct memory_bound){FIXED_BYTES + CONNECTION_BYTES * config->cluster.workers,
+    return (struct memory_bound){FIXED_BYTES + CONNECTION_BYTES * config_max_workers(config),
                                  arrays * (int64_t)sizeof(float), sizeof(float)};
 }
 
@@ -77,6 +78,9 @@ static void warn(const struct config *config)
     if (!config->security.key_file && !config->security.insecure)
         warn_of_open_address(config);
     if (key_is_exposed(config->security.key_file, &why))
+        log_line(LEVEL_WARNING, "%s", why.text);
+    if (config->train.enabled && config->cluster.max_workers > config->cluster.workers &&
+        plan_lacks_slots(config, config->sync.slots, &why))
         log_line(LEVEL_WARNING, "%s", why.text);
     if (descriptors_check(config, &why) != STATUS_OK)
         log_line(LEVEL_WARNING, "psd will refuse to start here: %s", why.text);

@@ -12,6 +12,7 @@
 #include "common/base/system.h"
 #include "common/base/text.h"
 #include "common/base/util.h"
+#include "common/config/config.h"
 #include "common/job/measures.h"
 
 #define RESULT_DIGITS 15 /* Any number of up to this many digits is printed as psd sent it. */
@@ -27,7 +28,10 @@ void report_task(struct report *report, int task)
 {
     pthread_mutex_lock(&report->lock);
     report->task = task;
-    log_set_name("worker %d", task);
+    if (task == TASK_AUTO)
+        log_set_name("extra worker");
+    else
+        log_set_name("worker %d", task);
     pthread_mutex_unlock(&report->lock);
 }
 
@@ -153,9 +157,9 @@ enum status report_end(struct report *report, const char *result, const struct e
     progress_clear(&report->progress);
     if (err)
         log_line(LEVEL_ERROR, "%s", err->text);
-    else
+    else if (parsed)
         log_result(parsed);
-    return finish(report, parsed ? parsed : own_result(report, err ? "failed" : "finished"), err);
+    return finish(report, parsed ? parsed : own_result(report, err ? "failed" : "unneeded"), err);
 }
 
 enum status report_evaluator(struct report *report)

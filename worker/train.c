@@ -273,6 +273,7 @@ static enum status take_part(struct worker *worker, struct error *err)
     enum status status = enter_as_begun(worker, err);
     if (!worker->handle)
         return status;
+    report_task(worker->report, psd_task(worker->handle));
     if (status == STATUS_OK)
         status = check(worker, answer_slots(worker), err);
 

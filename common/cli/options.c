@@ -56,12 +56,16 @@ static enum status flag_store(const struct flag *flag, const char *value, struct
         *flag->text = value;
         return STATUS_OK;
     }
+    if (flag->task && strcmp(value, "auto") == 0) {
+        *flag->task = TASK_AUTO;
+        return STATUS_OK;
+    }
     char *end;
     long long number = strtoll(value, &end, 10);
     if (*end || number < 0 || number > INT_MAX)
         return error_set(err, STATUS_INVALID, "--%s is \"%s\"; expected a whole number from 0",
                          flag->name, value);
-    *flag->number = (int)number;
+    *(flag->task ? flag->task : flag->number) = (int)number;
     return STATUS_OK;
 }
 
@@ -132,7 +136,7 @@ enum status options_parse(struct options *options, const char *program, const ch
         {"set", .list = &options->overrides},
         {"ps", .text = &options->source.ps},
         {"run-dir", .text = &options->source.run_dir},
-        {"task", .number = &options->task},
+        {"task", .task = &options->task},
         {0},
     };
     struct flag_table table = {.program = program};

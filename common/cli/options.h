@@ -27,12 +27,13 @@ struct flag {
     bool *is_set;     /* Takes no value. */
     const char **text;
     int *number;        /* A whole number from 0. */
+    int *task;          /* Likewise, or "auto" for TASK_AUTO. */
     struct words *list; /* May be repeated. Starts zeroed; the caller frees `items`. */
 };
 
 struct options {
     struct config_source source; /* -c or --config, --set, --ps, --run-dir */
-    int task;                    /* --task, or TASK_UNSET */
+    int task;                    /* --task, TASK_AUTO or TASK_UNSET */
     struct words arguments;
     struct words overrides; /* Owns source.overrides. */
     bool answered;          /* --help or --version was printed: exit 0. */

@@ -31,7 +31,8 @@ struct client *client_new(const struct config *config, int task, int64_t instanc
     *client = (struct client){
         .config = config,
         .host = *host,
-        .task = task,
+        .any_task = task == TASK_AUTO,
+        .facts.task = task,
         .shards = config->cluster.shards,
         .instance = instance,
         .facts.progress = {.loss = NAN, .validation_loss = NAN, .validation_metric = NAN},
@@ -144,6 +145,16 @@ void client_fail(struct client *client, const struct error *why)
     hang_up(client);
 }
 
+/* Nobody waits for an extra worker, so psd may well have ended before it comes, or comes back. */
+static void give_up(struct client *client, int shard, const struct error *why)
+{
+    bool is_unneeded = config_is_extra(client->config, client->facts.task) && shard == 0 &&
+                       client->dial_error.status == STATUS_FAILED;
+    if (is_unneeded)
+        say(client, LEVEL_WARNING, "there is no job for an extra worker: %s", why->text);
+    client_fail(client, is_unneeded ? &(struct error){STATUS_OK, ""} : why);
+}
+
 static void restart_deadline(struct client *client)
 {
     client->dialling_since_us = client->now_us;
@@ -194,12 +205,14 @@ void client_dialled(struct client *client, int shard, bool shared)
                                   .version = WIRE_VERSION,
                                   .job = client->config->job,
                                   .role = ROLE_WORKER,
-                                  .task = client->task,
+                                  .task = client->facts.task,
                                   .shard = shard,
                                   .instance = client->instance,
                                   .generation = client->generation,
                                   .trained = client->declaration && !client->first_values,
                                   .strict = true,
+                                  .any_task = client->any_task,
+                                  .any_slots = client->config->sync.slots_by_default,
                                   .payload = client->settings,
                                   .size = (int64_t)strlen(client->settings)});
 }
@@ -215,7 +228,7 @@ void client_dial_failed(struct client *client, int shard, const struct error *wh
                !client->lead_is_durable) {
         error_prefix(&client->dial_error,
                      "psd 0 is gone, and without state.dir the job cannot recover");
-        client_fail(client, &client->dial_error);
+        give_up(client, shard, &client->dial_error);
     }
 }
 
@@ -226,7 +239,7 @@ static enum status introduce(struct client *client, struct error *err)
     if (client->offer && !client->offer_sent)
         client_send(client, 0,
                     &(struct message){.type = MSG_OFFER,
-                                      .task = client->task,
+                                      .task = client->facts.task,
                                       .payload = client->offer,
                                       .size = (int64_t)client->offer_size});
     client->offer_sent = client->offer != NULL;
@@ -268,6 +281,17 @@ enum status client_offer(struct client *client, const void *data, size_t size, s
     return client->offer ? introduce(client, err) : error_no_memory(err);
 }
 
+static bool use_slots(struct client *client, int slots)
+{
+    plan_set_slots(&client->plan, client->config, slots);
+    size_t count = (size_t)plan_slots(&client->plan, SET_TRAIN);
+    free(client->slices);
+    free(client->sum.terms);
+    client->slices = calloc(count, sizeof *client->slices);
+    client->sum.terms = calloc(count, sizeof *client->sum.terms);
+    return client->slices && client->sum.terms;
+}
+
 enum status client_declare(struct client *client, struct declaration *declaration,
                            const float *first_values, const struct first_rows *first_rows,
                            const char *build, struct error *err)
@@ -279,12 +303,11 @@ enum status client_declare(struct client *client, struct declaration *declaratio
     client->facts.progress.steps = client->plan.steps;
     client->facts.progress.epochs = plan_epochs(&client->plan);
     client->build = strdup(build ? build : "");
-    client->slices = calloc((size_t)plan_slots(&client->plan, SET_TRAIN), sizeof *client->slices);
-    client->sum.terms = calloc((size_t)client->plan.train_slots, sizeof *client->sum.terms);
+
     client->first_values = client->host.unshared->create(size);
     client->tables = calloc(declaration->table_count + 1, sizeof *client->tables);
-    bool allocated = client->build && client->slices && client->sum.terms && client->first_values &&
-                     client->tables;
+    bool allocated = use_slots(client, client->config->sync.slots) && client->build &&
+                     client->first_values && client->tables;
     for (size_t i = 0; allocated && i < declaration->table_count; i++)
         client->tables[i].first = first_rows[i];
     for (int shard = 0; allocated && shard < client->shards; shard++) {
@@ -344,6 +367,9 @@ static enum status receive_welcome(struct client *client, int shard, const struc
     link->stage = LINK_WELCOMED;
     link->takes_sums = welcome->sums;
     if (shard == 0) {
+        if (welcome->slots > 0 && welcome->slots <= CONFIG_SLOTS_MAX &&
+            !use_slots(client, (int)welcome->slots))
+            return error_no_memory(err);
         client->generation = welcome->generation;
         client->facts.welcomed = true;
         restart_deadline(client);
@@ -396,6 +422,10 @@ static enum status receive_from_lead(struct client *client, const struct message
     case MSG_FETCH:
         return work_send_frozen(client, message, err);
     case MSG_ACCEPT:
+        if (client->any_task && (message->task < client->config->cluster.workers ||
+                                 message->task >= CONFIG_WORKERS_MAX))
+            return error_set(err, STATUS_FAILED, "it gave this worker no index of an extra");
+        client->facts.task = client->any_task ? (int)message->task : client->facts.task;
         client->links[0].stage = LINK_ACCEPTED;
         client->lead_is_durable = message->durable;
         client->lead_takes_rankings = message->rankings;
@@ -481,7 +511,7 @@ static void check_deadline(struct client *client, int shard)
         error_record(&err, STATUS_TIMEOUT,
                      "gave up after %g s (timeouts.connect) of waiting for psd %d: %s",
                      (double)client->config->timeouts.connect_us / SECOND, shard, why);
-        client_fail(client, &err);
+        give_up(client, shard, &err);
     } else if (client->now_us >= client->next_note_us) {
         client->next_note_us = client->now_us + NOTE_INTERVAL_US;
         say(client, LEVEL_INFO, "waiting for psd %d (%" PRId64 " s): %s", shard, waited_us / SECOND,

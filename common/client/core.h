@@ -28,8 +28,8 @@ struct client_host {
     const struct region_allocator *shareable, *unshared;
 };
 
-/* Borrows the configuration. `instance` tells this process from another with the same index. NULL
- * when out of memory. */
+/* Borrows the configuration. `task` may be TASK_AUTO. `instance` tells this process from another
+ * with the same index. NULL when out of memory. */
 struct client *client_new(const struct config *config, int task, int64_t instance,
                           const struct client_host *host, int64_t now_us);
 void client_free(struct client *client);
@@ -109,12 +109,13 @@ int64_t client_fewest_rows(struct client *client);
 /* ---- Queries ---- */
 
 struct client_facts {
+    int task;       /* TASK_AUTO until the lead has chosen one, which a redial may change. */
     bool welcomed;  /* The lead has accepted the declaration, now or earlier. */
     bool ready;     /* Every link is up. */
     bool computing; /* Between client_take and client_finish. */
     bool over;      /* Nothing more will happen; `error` says how it ended. */
     struct error error;
-    char *result;      /* The job's, if the lead gave one. */
+    char *result;      /* The job's, if the lead gave one. An extra may end well without. */
     psd_bytes *offers; /* Every worker's, or NULL until all have come. */
     const struct declaration *declaration;
     const struct plan *plan;

@@ -105,7 +105,8 @@ struct sum {
 struct client {
     const struct config *config;
     struct client_host host;
-    int task, shards;
+    int shards;
+    bool any_task;
     int64_t instance;
     struct client_facts facts;
 

@@ -26,8 +26,8 @@ static bool is_valid(const struct client *client, const struct message *assign)
         return client->first_values && assign->step == STEP_INIT && assign->slot == 0;
     enum data_set set = data_set_of((enum work_kind)assign->kind);
     const struct row_counts *rows = &client->plan.rows[set];
-    int64_t size = rows->parts ? rows->parts[client->task] : rows->total;
-    if (rows->parts && assign->slot != client->task)
+    int64_t size = rows->parts ? rows->parts[client->facts.task] : rows->total;
+    if (rows->parts && assign->slot != client->facts.task)
         return false;
     return assign->step >= 0 && assign->slot >= 0 &&
            assign->slot < plan_slots(&client->plan, set) && assign->first >= 0 &&
@@ -349,7 +349,7 @@ bool client_preview(struct client *client, int64_t step, int slot, struct work *
     const struct plan *plan = &client->plan;
     if (!client->declaration || client->config->sync.async || step < 0 || step >= plan->steps ||
         slot < 0 || slot >= plan_slots(plan, SET_TRAIN) ||
-        (plan_is_pinned(plan, SET_TRAIN) && slot != client->task))
+        (plan_is_pinned(plan, SET_TRAIN) && slot != client->facts.task))
         return false;
     plan_slices(plan, SET_TRAIN, step, client->slices);
     struct slice slice = client->slices[slot];

@@ -16,6 +16,7 @@ _Static_assert((int)PSD_FAILED == STATUS_FAILED && (int)PSD_INVALID == STATUS_IN
                    (int)PSD_TIMEOUT == STATUS_TIMEOUT && (int)PSD_REFUSED == STATUS_REFUSED &&
                    (int)PSD_INTERRUPTED == STATUS_INTERRUPTED,
                "the public statuses are the internal ones");
+_Static_assert(PSD_TASK_AUTO == TASK_AUTO, "psd.h names it too");
 _Static_assert(PSD_SHARED_MAX == SHARED_VALUES_MAX, "psd.h states the limit");
 
 psd_status handle_result(psd *handle, enum status status)
@@ -28,7 +29,7 @@ psd_status handle_result(psd *handle, enum status status)
 static enum status set_up(psd *handle, const struct config *config)
 {
     const char *origin;
-    int given = handle->callbacks.task < 0 ? TASK_UNSET : handle->callbacks.task;
+    int given = handle->callbacks.task < TASK_AUTO ? TASK_UNSET : handle->callbacks.task;
     if (config_task(config, ROLE_WORKER, given, &handle->task, &origin, &handle->task_error) !=
         STATUS_OK)
         handle->task = -1;
@@ -36,7 +37,7 @@ static enum status set_up(psd *handle, const struct config *config)
         error_record(&handle->task_error, STATUS_INVALID,
                      "TF_CONFIG names an evaluator, which has nothing to do: the cluster evaluates "
                      "by itself");
-    handle->task = MAX_OF(handle->task, -1);
+    handle->task = handle->task == TASK_EVALUATOR ? -1 : handle->task;
 
     enum status status = key_load(config->security.key_file, &handle->key, &handle->error);
     if (status != STATUS_OK)
@@ -110,7 +111,11 @@ const char *psd_version(void)
 
 int psd_task(const psd *handle)
 {
-    return handle ? handle->task : -1;
+    if (!handle || !handle->session || handle->task != TASK_AUTO)
+        return handle ? handle->task : -1;
+    int task = client_facts(session_enter(handle->session))->task;
+    session_leave(handle->session);
+    return task;
 }
 
 int psd_workers(const psd *handle)
@@ -122,7 +127,7 @@ psd_status handle_check(psd *handle, bool needs_task)
 {
     if (!handle || !handle->config) /* psd_error still says why it did not open. */
         return PSD_INVALID;
-    if (!needs_task || handle->task >= 0)
+    if (!needs_task || handle->task != -1)
         return PSD_OK;
     handle->error = handle->task_error;
     return handle_result(handle, handle->error.status);
@@ -151,6 +156,8 @@ psd_status psd_done(psd *handle)
         session_on_overstay(handle->session, NULL, NULL);
         session_leave(handle->session);
     }
+    if (config_is_extra(handle->config, handle->task))
+        return PSD_OK;
     enum status status = control_done(handle->control, handle->task, timeout_us, &handle->error);
     return has_outcome && status != STATUS_INTERRUPTED ? PSD_OK : handle_result(handle, status);
 }
@@ -159,7 +166,7 @@ static void end_overstay(void *context, const struct client_facts *facts)
 {
     psd *handle = context;
     struct error excused;
-    if (facts->result)
+    if (facts->result && !config_is_extra(handle->config, handle->task))
         control_done(handle->control, handle->task, done_timeout_us(handle, facts), &excused);
     handle->quit(handle->quit_context, &facts->progress, facts->result,
                  facts->error.status == STATUS_OK ? NULL : &facts->error);

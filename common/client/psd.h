@@ -29,6 +29,9 @@ typedef enum psd_status {
 
 typedef struct psd psd;
 
+/* For `task`: an extra worker, which takes any free index past psd_workers. */
+#define PSD_TASK_AUTO (-2)
+
 /* Start from PSD_OPTIONS_INIT and PSD_MODEL_INIT: `size` lets these structures grow at the end,
  * so a program keeps working with a newer library. */
 typedef struct psd_options {
@@ -60,8 +63,9 @@ PSD_API void psd_close(psd *handle);
 PSD_API const char *psd_error(const psd *handle);
 
 PSD_API const char *psd_version(void);
-PSD_API int psd_task(const psd *handle); /* -1 if the environment names none that is valid. */
-PSD_API int psd_workers(const psd *handle);
+/* -1 if the environment names none that is valid, and PSD_TASK_AUTO until psd has chosen one. */
+PSD_API int psd_task(const psd *handle);
+PSD_API int psd_workers(const psd *handle); /* Without the extra ones. */
 
 /* ---- Training ---- */
 
@@ -244,7 +248,7 @@ PSD_API const char *psd_result(psd *handle);
 PSD_API psd_status psd_values(psd *handle, float *values, size_t count);
 
 /* Counts this worker as done; psd exits when all are. Call it when psd_next has given PSD_END or
- * the job's failure, or with no training at all. */
+ * the job's failure, or with no training at all. For an extra worker it does nothing. */
 PSD_API psd_status psd_done(psd *handle);
 
 /* ---- Shared variables ---- */

@@ -176,6 +176,7 @@ struct config {
     struct {
         struct address *ps;
         int shards, workers;
+        int max_workers;    /* 0 when not given; see config_max_workers. */
         bool ps_from_flag;  /* Its ports other than 0 then win over address_dir. */
         char *address_dir;  /* Or NULL, like every optional path. */
         bool shared_memory; /* `transport: auto` */
@@ -184,7 +185,8 @@ struct config {
     struct {
         bool async;
         int slots, backup_workers, min_workers;
-        int max_staleness; /* 0 in sync mode. */
+        bool slots_by_default; /* A stored job then keeps its own. */
+        int max_staleness;     /* 0 in sync mode. */
         enum worker_loss on_worker_loss;
         int64_t start_delay_us;
     } sync;
@@ -243,7 +245,19 @@ void config_free(struct config *config);
 enum role { ROLE_WORKER, ROLE_SHARD, ROLE_CONTROL };
 
 #define TASK_UNSET (-1)
-#define TASK_EVALUATOR (-2) /* TF_CONFIG names an evaluator, which has nothing to do. */
+#define TASK_AUTO (-2)      /* An extra worker, whose index the lead chooses. */
+#define TASK_EVALUATOR (-3) /* TF_CONFIG names an evaluator, which has nothing to do. */
+
+/* The workers from cluster.workers up to this many are extras, for which nobody waits. */
+static inline int config_max_workers(const struct config *config)
+{
+    return config->cluster.max_workers ? config->cluster.max_workers : config->cluster.workers;
+}
+
+static inline bool config_is_extra(const struct config *config, int task)
+{
+    return task == TASK_AUTO || task >= config->cluster.workers;
+}
 
 /* Finds this process's index: `given` unless that is TASK_UNSET, else PSD_TASK, TF_CONFIG, Open
  * MPI's or Slurm's rank, else 0. *origin names the source, or is NULL for `given` and the default.

@@ -197,7 +197,7 @@ static enum status rank_task(const struct config *config, enum role role, int *t
         {"JOB_COMPLETION_INDEX", NULL, true}, /* Kubernetes */
     };
     int shards = config->cluster.shards;
-    bool is_alone = (role == ROLE_SHARD ? shards : config->cluster.workers) == 1;
+    bool is_alone = (role == ROLE_SHARD ? shards : config_max_workers(config)) == 1;
 
     for (size_t i = 0; i < COUNT_OF(launchers); i++) {
         const char *rank = environment_get(launchers[i].rank);
@@ -229,7 +229,8 @@ static enum status environment_task(const struct config *config, enum role role,
     const char *own = environment_get("PSD_TASK");
     if (own) {
         *origin = "PSD_TASK";
-        return parse_index(*origin, own, task, err);
+        *task = TASK_AUTO;
+        return strcmp(own, "auto") == 0 ? STATUS_OK : parse_index(*origin, own, task, err);
     }
     json_t *tf;
     enum status status = tf_load(&tf, err);
@@ -255,8 +256,11 @@ enum status config_task(const struct config *config, enum role role, int given, 
     if (index == TASK_UNSET)
         index = 0;
 
-    int count = role == ROLE_SHARD ? config->cluster.shards : config->cluster.workers;
-    if (index >= count || (index < 0 && !from))
+    if (index == TASK_AUTO && role == ROLE_SHARD)
+        return error_set(err, STATUS_INVALID, "%s is \"auto\", which only a worker can be",
+                         from ? from : "--task");
+    int count = role == ROLE_SHARD ? config->cluster.shards : config_max_workers(config);
+    if (index >= count || (index < 0 && index != TASK_AUTO && !from))
         return error_set(err, STATUS_REFUSED,
                          "task %d%s%s is out of range: the job has %d %s%s, numbered from 0", index,
                          from ? " from " : "", from ? from : "", count,

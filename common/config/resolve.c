@@ -69,7 +69,7 @@ static enum status resolve_sync(struct reader *reader)
 {
     struct config *config = reader->config;
     int workers = config->cluster.workers, backups = config->sync.backup_workers;
-    if (!config->sync.slots)
+    if ((config->sync.slots_by_default = !config->sync.slots))
         config->sync.slots = workers;
     if (!config->sync.min_workers)
         config->sync.min_workers = workers;
@@ -87,6 +87,20 @@ static enum status resolve_sync(struct reader *reader)
         return refuse(reader, "sync.backup_workers",
                       "sync.backup_workers is %d; expected less than sync.slots, which is %d",
                       backups, config->sync.slots);
+    return STATUS_OK;
+}
+
+static enum status check_extra_workers(struct reader *reader)
+{
+    static const char *const path = "cluster.max_workers";
+
+    const struct config *config = reader->config;
+    int workers = config->cluster.workers, most = config_max_workers(config);
+    if (most < workers)
+        return refuse(reader, path, "%s is %d; expected at least cluster.worker, which is %d", path,
+                      most, workers);
+    if (most > workers && (config->sync.async || config->sync.backup_workers))
+        return refuse(reader, path, "%s needs sync.mode sync without backup workers", path);
     return STATUS_OK;
 }
 
@@ -234,6 +248,10 @@ static enum status check_parts(struct reader *reader)
         return refuse(reader, path, "{task} in %s needs sync.mode sync", path);
     if (config->sync.backup_workers)
         return refuse(reader, path, "{task} in %s needs sync.backup_workers 0", path);
+    if (config_max_workers(config) > config->cluster.workers)
+        return refuse(reader, path,
+                      "{task} in %s leaves no rows for extra workers; remove cluster.max_workers",
+                      path);
     if (config->sync.slots != config->cluster.workers)
         return refuse(reader, path, "{task} in %s needs one slot a worker; set sync.slots to %d",
                       path, config->cluster.workers);
@@ -286,7 +304,7 @@ enum status reader_resolve(struct reader *reader)
     static enum status (*const steps[])(struct reader *) = {
         resolve_job,       resolve_addresses, resolve_replicas, resolve_sync,
         resolve_optimizer, check_plain_sync,  resolve_format,   check_stop_metric,
-        check_training,    check_parts,       check_outputs,
+        check_training,    check_parts,       check_outputs,    check_extra_workers,
     };
     enum status status = STATUS_OK;
     for (size_t i = 0; i < COUNT_OF(steps) && status == STATUS_OK; i++)

@@ -138,6 +138,7 @@ static const struct condition with_train = {trains, "with a train section"},
 static const struct key cluster_keys[] = {
     {"ps", KEY_SHARDS, .flags = KEY_SETTING | KEY_REQUIRED},
     {"worker", KEY_WORKERS, AT(cluster.workers), KEY_SETTING, "1", RANGE(1, CONFIG_WORKERS_MAX)},
+    {"max_workers", KEY_INT, AT(cluster.max_workers), KEY_ZERO_UNSET, RANGE(1, CONFIG_WORKERS_MAX)},
     {"address_dir", KEY_PATH, AT(cluster.address_dir), KEY_WRITTEN},
     {"transport", KEY_SWITCH, AT(cluster.shared_memory), 0, "auto", WORDS("tcp", "auto")},
     {"compression", KEY_SWITCH, AT(cluster.bf16), KEY_SETTING, WORDS("none", "bf16")},

@@ -14,11 +14,17 @@ enum status plan_check(const struct config *config, const struct declaration *de
             err, STATUS_INVALID,
             "the cluster file has no `train` section, so there is no model to declare");
     int workers = config->cluster.workers;
-    for (enum data_set set = 0; set < SET_COUNT; set++)
+    for (enum data_set set = 0; set < SET_COUNT; set++) {
+        if (rows[set].parts && config_max_workers(config) > workers)
+            return error_set(err, STATUS_INVALID,
+                             "split %s data leaves no rows for extra workers; remove "
+                             "cluster.max_workers",
+                             data_set_names[set]);
         if (rows[set].parts && rows[set].part_count != workers)
             return error_set(err, STATUS_REFUSED,
                              "the %s data has %d parts, but the job has %d workers",
                              data_set_names[set], rows[set].part_count, workers);
+    }
     if (rows[SET_TRAIN].parts &&
         (config->sync.slots != workers || config->sync.async || config->sync.backup_workers))
         return error_set(
@@ -61,12 +67,28 @@ void plan_init(struct plan *plan, const struct config *config,
         .epoch_steps =
             (rows[SET_TRAIN].total + (config->train.drop_last ? 0 : batch_size - 1)) / batch_size,
         .steps = config->train.steps ? config->train.steps : STEPS_MAX,
-        .train_slots = config->sync.async ? 1 : config->sync.slots,
-        .evaluation_slots = config->sync.slots,
+
         .takes_sums = !config->sync.async && !config->sync.backup_workers && !rows[SET_TRAIN].parts,
     };
+    plan_set_slots(plan, config, config->sync.slots);
     if (config->train.epochs && config->train.epochs <= plan->steps / plan->epoch_steps)
         plan->steps = config->train.epochs * plan->epoch_steps;
+}
+
+void plan_set_slots(struct plan *plan, const struct config *config, int slots)
+{
+    plan->train_slots = config->sync.async ? 1 : slots;
+    plan->evaluation_slots = slots;
+}
+
+bool plan_lacks_slots(const struct config *config, int slots, struct error *why)
+{
+    int workers = config_max_workers(config);
+    error_record(why, STATUS_OK,
+                 "a step has %d slot%s for up to %d workers, so the rest would stand idle; to use "
+                 "them all, start the job with sync.slots of %d or more",
+                 slots, slots == 1 ? "" : "s", workers, workers);
+    return slots < workers;
 }
 
 int64_t plan_epochs(const struct plan *plan)

@@ -26,6 +26,11 @@ enum status plan_check(const struct config *config, const struct declaration *de
 void plan_init(struct plan *plan, const struct config *config,
                const struct declaration *declaration);
 
+/* In place of sync.slots, for a job that keeps those that it was stored with. */
+void plan_set_slots(struct plan *plan, const struct config *config, int slots);
+/* Whether some of the workers that may come would get no slot. If so, `why` says that. */
+bool plan_lacks_slots(const struct config *config, int slots, struct error *why);
+
 /* Counts an unfinished last one. */
 int64_t plan_epochs(const struct plan *plan);
 

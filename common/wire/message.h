@@ -112,7 +112,7 @@ struct message {
     int64_t kind /* enum work_kind */, view /* enum view */, verdict /* enum verdict */;
     int64_t step, base, slot, slots, epoch, first, rows, offset, count, chunk, steps, epoch_steps;
     int64_t durable, trained, array, model, strict, rankings, watch, extended; /* Booleans. */
-    int64_t loads_ahead, tables, sums;                                         /* More. */
+    int64_t loads_ahead, tables, sums, any_task, any_slots;                    /* More. */
     int64_t table;                                                             /* An index. */
     int64_t only_class;                                                        /* From 1. */
     double loss, validation_loss, metric, factor;

@@ -66,8 +66,10 @@ void model_set(struct model *model, const struct node *node, struct declaration 
 {
     declaration_free(model->declaration);
     *model = (struct model){.declaration = declaration};
-    if (declaration)
-        plan_init(&model->plan, node->config, declaration);
+    if (!declaration)
+        return;
+    plan_init(&model->plan, node->config, declaration);
+    plan_set_slots(&model->plan, node->config, node->slots);
 }
 
 int64_t model_epoch(const struct model *model, int64_t step)
@@ -92,6 +94,7 @@ struct message model_welcome(const struct model *model, const struct node *node,
                             .chunk = range.chunk,
                             .steps = model->plan.steps,
                             .epoch_steps = model->plan.epoch_steps,
+                            .slots = node->slots,
                             .sums = model->plan.takes_sums};
 }
 

@@ -4,6 +4,9 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "common/config/scalar.h"
+
+#define SLOTS_KEY "sync.slots"
 #define TERMINATE_GRACE_US (2 * SECOND)
 
 void node_init(struct node *node, const struct config *config, const struct server_options *options,
@@ -13,12 +16,13 @@ void node_init(struct node *node, const struct config *config, const struct serv
                           *options,
                           *host,
                           must(config_settings(config)),
+                          config->sync.slots,
                           peers,
                           journal,
                           .real_now_us = NEVER,
                           .tick_us = pacing_tick_us(config),
                           .terminate_by_us = NEVER};
-    node->done = ALLOC(bool, config->cluster.workers);
+    node->done = ALLOC(bool, config_max_workers(config));
 }
 
 void node_fini(struct node *node)
@@ -32,6 +36,32 @@ void node_set_time(struct node *node, int64_t now_us)
     if (node->real_now_us != NEVER)
         node->now_us += pacing_credit_us(now_us - node->real_now_us, node->tick_us);
     node->real_now_us = now_us;
+}
+
+void node_set_slots(struct node *node, int slots)
+{
+    node->slots = slots;
+}
+
+json_t *node_job_settings(const struct node *node)
+{
+    json_t *settings = must(json_copy(node->settings));
+    if (json_object_get(settings, SLOTS_KEY))
+        json_object_set_new(settings, SLOTS_KEY, must(json_sprintf("%d", node->slots)));
+    return settings;
+}
+
+enum status node_resume_settings(struct node *node, const json_t *stored, struct error *err)
+{
+    const char *text = json_string_value(json_object_get(stored, SLOTS_KEY));
+    int64_t slots;
+    if (node->config->sync.slots_by_default && text && scalar_whole(text, &slots) && slots > 0 &&
+        slots <= CONFIG_SLOTS_MAX)
+        node->slots = (int)slots;
+    json_t *settings = node_job_settings(node);
+    enum status status = settings_match_state(settings, stored, node->options.allow_changes, err);
+    json_decref(settings);
+    return status;
 }
 
 int64_t node_new_id(struct node *node)

@@ -49,7 +49,8 @@ struct node {
     const struct config *config;
     struct server_options options;
     struct server_host host;
-    json_t *settings;
+    json_t *settings; /* As every process has them, and says them in hello. */
+    int slots;        /* The job's: sync.slots, unless it keeps those that it was stored with. */
     struct peers *peers;
     struct journal_queue *journal;
     int64_t last_id;
@@ -69,6 +70,12 @@ void node_init(struct node *node, const struct config *config, const struct serv
                const struct server_host *host, struct peers *peers, struct journal_queue *journal);
 void node_fini(struct node *node);
 void node_set_time(struct node *node, int64_t now_us);
+void node_set_slots(struct node *node, int slots);
+/* The settings to store, which have the job's slots. The caller owns them. */
+json_t *node_job_settings(const struct node *node);
+/* As settings_match_state, having taken on the stored slots unless sync.slots is set. */
+enum status node_resume_settings(struct node *node, const json_t *stored, struct error *err);
+
 int64_t node_new_id(struct node *node);
 void node_submit(struct node *node, struct disk_job job);
 void say(const struct node *node, enum log_level level, const char *format, ...) PRINTF_LIKE(3);

@@ -75,8 +75,8 @@ void outcome_await_absent(struct outcome *outcome, const struct node *node, bool
 void outcome_store(struct outcome *outcome, struct node *node, json_t *declaration)
 {
     json_decref(outcome->stored);
-    outcome->stored = must(json_pack("{sO sO sO*}", "result", outcome->result, "settings",
-                                     node->settings, "declaration", declaration));
+    outcome->stored = must(json_pack("{sO so sO*}", "result", outcome->result, "settings",
+                                     node_job_settings(node), "declaration", declaration));
     journal_queue_put(node->journal, OUTCOME_KEY, outcome->stored);
     outcome->stored_at = node->journal->recorded;
 }
@@ -105,8 +105,8 @@ static bool same_setting(const json_t *ours, const json_t *stored, const char *k
     return a == b || json_equal(a, b);
 }
 
-enum status outcome_find_stored(const struct outcome *outcome, const struct node *node,
-                                json_t **result, struct error *err)
+enum status outcome_find_stored(const struct outcome *outcome, struct node *node, json_t **result,
+                                struct error *err)
 {
     json_t *stored = json_object_get(outcome->stored, "result");
     const json_t *settings = json_object_get(outcome->stored, "settings");
@@ -116,8 +116,7 @@ enum status outcome_find_stored(const struct outcome *outcome, const struct node
     if (!is_final(ending_in(stored)) || !json_is_object(settings))
         return error_set(err, STATUS_FAILED, "the journal in %s has a damaged outcome",
                          node->config->state.dir);
-    enum status status =
-        settings_match_state(node->settings, settings, node->options.allow_changes, err);
+    enum status status = node_resume_settings(node, settings, err);
     if (status == STATUS_OK && same_setting(node->settings, settings, "train.epochs") &&
         same_setting(node->settings, settings, "train.steps")) {
         json_object_set(stored, "resumed_from", json_object_get(stored, "steps"));

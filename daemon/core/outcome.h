@@ -44,7 +44,7 @@ void outcome_unstore(struct outcome *outcome, struct node *node);
 void outcome_recall(struct outcome *outcome, json_t *entry);
 /* Gives a new reference to the stored result if it ends a job of today's settings, or else NULL.
  * Settings that the stored job cannot go on with are STATUS_REFUSED. */
-enum status outcome_find_stored(const struct outcome *outcome, const struct node *node,
-                                json_t **result, struct error *err);
+enum status outcome_find_stored(const struct outcome *outcome, struct node *node, json_t **result,
+                                struct error *err);
 
 #endif

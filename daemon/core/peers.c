@@ -40,6 +40,13 @@ void peer_identify(struct peer *peer, const struct message *hello)
     peer->task = peer->role == ROLE_CONTROL ? NOBODY : (int)hello->task;
     peer->instance = hello->instance ? hello->instance : host->random_id(host->context);
     peer->trained = hello->trained;
+    peer->any_task = hello->any_task && peer->role == ROLE_WORKER;
+    peer->has_own_slots = (hello->strict || peer->role == ROLE_SHARD) && !hello->any_slots;
+}
+
+void peer_set_task(struct peer *peer, int task)
+{
+    peer->task = task;
 }
 
 void peer_set_standing(struct peer *peer, enum standing standing)

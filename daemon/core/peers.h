@@ -26,8 +26,10 @@ struct peer {
     int64_t instance;
     bool lends; /* Tensors on this connection lie in shared memory. */
     bool trained, welcomed, closed;
-    bool congested;    /* Had a window's worth unsent, and has not drained since. */
-    int64_t lent_step; /* The oldest version that unsent payloads point at, or NEVER. */
+    bool any_task;      /* An extra worker, whose `task` the lead chooses. */
+    bool has_own_slots; /* It goes by its sync.slots, whatever it is told. */
+    bool congested;     /* Had a window's worth unsent, and has not drained since. */
+    int64_t lent_step;  /* The oldest version that unsent payloads point at, or NEVER. */
     int64_t since_us, heard_us, sent_us;
 
     /* What others keep on a peer. Only the file named touches each. */
@@ -67,6 +69,7 @@ struct peer *peer_new_pair(struct node *node);
 void peers_fini(struct peers *peers);
 
 void peer_identify(struct peer *peer, const struct message *hello);
+void peer_set_task(struct peer *peer, int task);
 void peer_set_standing(struct peer *peer, enum standing standing);
 /* Sends a worker its welcome, after which it may pull and push. */
 void peer_welcome(struct peer *peer, struct message welcome);

@@ -113,7 +113,7 @@ static enum status run_done(struct session *session, struct error *err)
     int given = session->line->options.task, task;
     const char *origin;
     enum status status = config_task(session->config, ROLE_WORKER, given, &task, &origin, err);
-    if (status != STATUS_OK || task == TASK_EVALUATOR)
+    if (status != STATUS_OK || task == TASK_EVALUATOR || task == TASK_AUTO)
         return status;
     if (given == TASK_UNSET && !origin)
         return error_set(err, STATUS_INVALID, "which worker is done? usage: psctl done --task I");

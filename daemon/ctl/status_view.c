@@ -112,12 +112,25 @@ static void print_waiting(FILE *out, const json_t *names)
     fputc('\n', out);
 }
 
+static bool is_extra(const json_t *worker)
+{
+    return json_is_true(json_object_get(worker, "extra"));
+}
+
+static size_t count_extras(const json_t *workers)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < json_array_size(workers); i++)
+        count += is_extra(json_array_get(workers, i));
+    return count;
+}
+
 static void print_workers(FILE *out, const json_t *workers)
 {
-    static const char row[] = "%6s  %-8s %-4s %9s %9s %9s %7s %9s %10s\n";
+    static const char row[] = "%6s  %-8s %-4s %9s %9s %9s %7s %9s %10s%s\n";
     fputc('\n', out);
     fprintf(out, row, "WORKER", "STATE", "VIA", "MS/SLOT", "SLOTS", "APPLIED", "STALE", "DUPLICATE",
-            "WAITED FOR");
+            "WAITED FOR", "");
     for (size_t i = 0; i < json_array_size(workers); i++) {
         const json_t *worker = json_array_get(workers, i);
         fprintf(out, row, formatted_at(worker, "task", "%.0f").text, text_at(worker, "state").text,
@@ -126,7 +139,8 @@ static void print_workers(FILE *out, const json_t *workers)
                 formatted_at(worker, "applied", "%.0f").text,
                 formatted_at(worker, "stale", "%.0f").text,
                 formatted_at(worker, "duplicate", "%.0f").text,
-                formatted_at(worker, "wait_seconds", "%.1f s").text);
+                formatted_at(worker, "wait_seconds", "%.1f s").text,
+                is_extra(worker) ? "  extra" : "");
     }
 }
 
@@ -183,7 +197,7 @@ void status_view_print(FILE *out, const json_t *status)
     fprintf(out, LABEL "%s received, %s sent\n", "traffic", bytes_at(status, "bytes_received").text,
             bytes_at(status, "bytes_sent").text);
     fprintf(out, LABEL "%.0f of %zu workers\n", "done", number_at(status, "done"),
-            json_array_size(workers));
+            json_array_size(workers) - count_extras(workers));
     if (has_model) {
         print_workers(out, workers);
         print_shards(out, shards);

@@ -27,7 +27,7 @@ enum status descriptors_check(const struct config *config, struct error *err)
 {
     /* Every worker, every other shard, and one for requests, which can take turns. Without
      * training there are only requests. */
-    size_t workers = (size_t)config->cluster.workers, shards = (size_t)config->cluster.shards;
+    size_t workers = (size_t)config_max_workers(config), shards = (size_t)config->cluster.shards;
     if (!config->train.enabled || descriptors_claim() >= workers + shards)
         return STATUS_OK;
     return error_set(err, STATUS_INVALID,

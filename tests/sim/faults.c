@@ -23,8 +23,18 @@ static int count_alive(enum process_kind kind, int task)
     return count;
 }
 
+static bool extras_are_too_many(void)
+{
+    bool any = false;
+    for (int task = world.scenario.config.cluster.workers; task < SIM_WORKERS_MAX; task++)
+        any |= world.has_twin[task];
+    return any;
+}
+
 static bool is_truthful(const struct process *process, enum status status)
 {
+    if (process_is_extra(process) && status != STATUS_FAILED)
+        return status == STATUS_OK || (status == STATUS_REFUSED && extras_are_too_many());
     if (world.doom != DOOM_NONE)
         return status == STATUS_FAILED ||
                (status == STATUS_TIMEOUT && world.lead_has_left && process->client);
@@ -34,7 +44,7 @@ static bool is_truthful(const struct process *process, enum status status)
         return status == STATUS_TIMEOUT && world.lead_has_left && !disk_has_outcome(process->task);
     if (status == STATUS_REFUSED)
         return world.has_twin[process->task];
-    return world.lead_has_left &&
+    return world.lead_has_left && !process_is_extra(process) &&
            status == (world.scenario.config.state.dir || !client_facts(process->client)->welcomed
                           ? STATUS_TIMEOUT
                           : STATUS_FAILED);
@@ -75,14 +85,16 @@ static void kill_process(struct process *process, bool silently)
 {
     enum process_kind kind = process->kind;
     int task = process->task;
-    bool stays_dead = may_stay_dead(process) && one_in(3);
+    bool is_extra = process_is_extra(process),
+         stays_dead = (is_extra || may_stay_dead(process)) && one_in(3);
+    world.coverage.extras_lost += is_extra;
     world.coverage.ending_crashes +=
         kind == PROCESS_SHARD && lead_job() && lead_job()->state >= JOB_SAVING;
     world.coverage.lost_in_measuring += lead_job() && shards_owe(&lead_job()->shards, OWES_SQUARES);
     world.coverage.frozen_sources_lost += kind == PROCESS_WORKER && lead_job() &&
                                           lead_job()->frozen.stage == FROZEN_FETCHING &&
                                           lead_job()->frozen.source == task;
-    world.has_deserter = world.has_deserter || stays_dead;
+    world.has_deserter = world.has_deserter || (stays_dead && !is_extra);
     trace(process, silently ? "loses power" : "is killed");
     process_end(process, silently);
     if (!stays_dead)
@@ -209,7 +221,7 @@ void faults_inject(void)
                       : config->cluster.shards;
     struct process *process =
         harms_shard ? process_find(PROCESS_SHARD, (int)draw((uint64_t)targets))
-                    : process_find(PROCESS_WORKER, (int)draw((uint64_t)config->cluster.workers));
+                    : process_find(PROCESS_WORKER, (int)draw((uint64_t)config_max_workers(config)));
     if (!process)
         return;
     world.faults_left--;
@@ -218,6 +230,6 @@ void faults_inject(void)
         terminate(process_find(PROCESS_SHARD, 0));
     else if (config->sync.on_worker_loss != WORKER_LOSS_ABORT)
         harm(process);
-    else if (harms_shard) /* Losing a shard must not be taken for losing a worker. */
+    else if (harms_shard || process_is_extra(process)) /* Neither is the loss of a worker. */
         kill_process(process, false);
 }

@@ -60,6 +60,9 @@ static const struct {
     {"sums of several slots", offsetof(struct coverage, sums), 1000},
     {"pieces that overlap others of another size", offsetof(struct coverage, overlaps), 20},
     {"slots skipped in the middle of a sum", offsetof(struct coverage, sums_abandoned), 2},
+    {"slots done by extra workers", offsetof(struct coverage, extra_slots), 500},
+    {"extra workers killed", offsetof(struct coverage, extras_lost), 20},
+    {"extra workers that found psd gone", offsetof(struct coverage, extras_too_late), 10},
     {"jobs that had to fail", offsetof(struct coverage, doomed), 10},
 };
 

@@ -56,6 +56,8 @@ MUTANTS = [
      "outcome->stored_at = node->journal->recorded;", ""),
     ("async values are one step too old", "common/client/core_work.c",
      "replica->step >= task->base", "replica->step >= task->base - 1"),
+    ("the loss of an extra worker aborts the job", LEAD + "members.c",
+     "task >= members->regular || node->done[task]", "node->done[task]"),
     ("the first step waits for nobody", LEAD + "members.c",
      "MIN_OF(members->node->config->sync.min_workers, expected)", "MIN_OF(1, expected)"),
     ("a connection that drains in part gets no more values", "daemon/core/peers.c",

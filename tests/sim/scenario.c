@@ -65,7 +65,7 @@ static struct optimizer_config draw_optimizer(void)
 static void draw_config(struct scenario *scenario)
 {
     struct config *config = &scenario->config;
-    int workers = 1 + (int)draw(SIM_WORKERS_MAX);
+    int workers = 1 + (int)draw(SIM_WORKERS_MAX - SIM_EXTRAS_MAX);
     scenario->counter = (struct shared_config){"sum", &scenario->counter_start, 1, false};
     *config = (struct config){.job = "sim",
                               .variables = &scenario->counter,
@@ -150,6 +150,8 @@ static void draw_declaration(struct scenario *scenario)
         for (int task = 0; task < config->cluster.workers; task++)
             json_array_append_new(train, json_integer((json_int_t)draw(12) + (task == 0)));
     }
+    if (scenario->exact && !json_is_array(train) && one_in(3))
+        config->cluster.max_workers = config->cluster.workers + 1 + (int)draw(SIM_EXTRAS_MAX);
     int validation_rows = one_in(2) ? 1 + (int)draw(SIM_EVALUATED_ROWS_MAX) : 0;
     config->train.patience =
         scenario->exact && validation_rows && one_in(2) ? 1 + (int64_t)draw(3) : 0;

@@ -18,7 +18,8 @@
 #include "daemon/core/shard/shard.h"
 
 #define SIM_SHARDS_MAX 3
-#define SIM_WORKERS_MAX 4
+#define SIM_WORKERS_MAX 6 /* With the extra ones. */
+#define SIM_EXTRAS_MAX 2
 #define SIM_SLOTS_MAX 13
 #define SIM_VALUES_MAX 160
 #define SIM_VARIABLES_MAX 5 /* Beside a frozen one. */
@@ -181,7 +182,8 @@ struct coverage {
         doomed, clipped, unclipped, rate_cuts, lost_in_measuring, frozen_reads, frozen_sources_lost,
         terminated_in_last_validation, undo_reads, forecast_reads, useless_reads, best_reads,
         delta_restores, split_deltas, admissions, expiries, row_exports, outputs_begun_again,
-        jobs_of_rows_alone, sums, overlaps, sums_abandoned;
+        jobs_of_rows_alone, sums, overlaps, sums_abandoned, extra_slots, extras_lost,
+        extras_too_late;
 };
 
 struct world {
@@ -199,6 +201,7 @@ struct world {
     int faults_left, fault_odds;
     int64_t shard_start_us[SIM_SHARDS_MAX], worker_start_us[SIM_WORKERS_MAX];
     bool worker_seen[SIM_WORKERS_MAX], has_twin[SIM_WORKERS_MAX];
+    bool extras_roam; /* The lead chooses their indexes; a process's `task` is then only a name. */
     bool aims_at_ending; /* Faults wait for the last step. */
     bool lead_has_left, has_damage, has_deserter;
 
@@ -227,6 +230,7 @@ _Noreturn void violation(const char *format, ...) PRINTF_LIKE(1);
 void trace(const struct process *process, const char *format, ...) PRINTF_LIKE(2);
 struct process *process_new(enum process_kind kind, int task);
 struct process *process_find(enum process_kind kind, int task);
+bool process_is_extra(const struct process *process);
 /* NULL while no lead runs. */
 const struct job *lead_job(void);
 void process_settle(struct process *process);

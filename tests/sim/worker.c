@@ -49,10 +49,11 @@ void worker_start(int task)
     struct process *process = process_new(PROCESS_WORKER, task);
     struct client_host host = {process,  host_dial,      host_send,    host_close,
                                host_log, &sim_shareable, &sim_unshared};
-    process->client = must(
-        client_new(&world.scenario.config, task, process->agent.instance, &host, world.now_us));
+    bool roams = world.extras_roam && process_is_extra(process);
+    process->client = must(client_new(&world.scenario.config, roams ? TASK_AUTO : task,
+                                      process->agent.instance, &host, world.now_us));
     process->act_us = world.now_us + draw_delay_us(5 * MILLISECOND);
-    world.worker_seen[task] = true;
+    world.worker_seen[task] = !process_is_extra(process);
     worker_settle(process);
 }
 
@@ -259,6 +260,11 @@ static void leave(struct process *process, const struct client_facts *facts)
 {
     bool finished =
         facts->result && facts->error.status == STATUS_OK && !strstr(facts->result, "\"stopped\"");
+    if (!facts->result && facts->error.status == STATUS_OK) {
+        if (!process_is_extra(process) || !world.lead_has_left)
+            violation("a worker ended well without an outcome, though the job needs it");
+        world.coverage.extras_too_late++;
+    }
     if (process->app != APP_LEAVING && facts->result) {
         if (finished &&
             (!world.has_output || (world.scenario.config.state.dir && !disk_has_outcome(0))))
@@ -267,7 +273,8 @@ static void leave(struct process *process, const struct client_facts *facts)
             violation("a worker saw step %" PRId64 " as the last", facts->progress.step);
         process->app = APP_LEAVING;
         process->leave_by_us = world.now_us + DONE_PATIENCE_US;
-        agent_ask(process, (struct message){.op = OP_DONE, .task = process->task});
+        if (!process_is_extra(process))
+            agent_ask(process, (struct message){.op = OP_DONE, .task = process->task});
     }
     if (!process->agent.active || world.now_us >= process->leave_by_us) {
         trace(process, "%s", facts->error.status ? facts->error.text : "released");

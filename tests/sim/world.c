@@ -80,6 +80,12 @@ struct process *process_find(enum process_kind kind, int task)
     return NULL;
 }
 
+bool process_is_extra(const struct process *process)
+{
+    return process->kind == PROCESS_WORKER &&
+           config_is_extra(&world.scenario.config, process->task);
+}
+
 const struct job *lead_job(void)
 {
     const struct process *lead = process_find(PROCESS_SHARD, 0);
@@ -114,6 +120,9 @@ void process_end(struct process *process, bool silently)
         world.coverage.orphans += process->parts.job->dealer.orphans_dealt;
         world.coverage.overdue += process->parts.job->dealer.overdue_dealt;
         world.coverage.rollbacks += process->parts.job->recovery.rollbacks;
+        const struct members *members = &process->parts.job->members;
+        for (int task = members->regular; task < members->count; task++)
+            world.coverage.extra_slots += process->parts.job->dealer.accounts[task].slots_done;
     }
     server_free(process->server);
     client_free(process->client);
@@ -165,8 +174,9 @@ static void start_process(int64_t *start_us)
     for (int task = 0; task < SIM_SHARDS_MAX; task++)
         if (start_us == &world.shard_start_us[task])
             shard_start(task);
-    for (int task = 0; task < SIM_WORKERS_MAX && !world.lead_has_left; task++)
-        if (start_us == &world.worker_start_us[task])
+    for (int task = 0; task < SIM_WORKERS_MAX; task++)
+        if (start_us == &world.worker_start_us[task] &&
+            (!world.lead_has_left || config_is_extra(&world.scenario.config, task)))
             worker_start(task);
 }
 
@@ -214,7 +224,10 @@ static void world_init(uint64_t seed, bool verbose)
     }
     for (int task = 0; task < SIM_WORKERS_MAX; task++)
         world.worker_start_us[task] =
-            task < config->cluster.workers ? draw_delay_us(20 * MILLISECOND) : NEVER;
+            task < config->cluster.workers                    ? draw_delay_us(20 * MILLISECOND)
+            : task < config_max_workers(config) && !one_in(6) ? draw_delay_us(50 * MILLISECOND)
+                                                              : NEVER;
+    world.extras_roam = one_in(2);
     for (int task = 0; task < SIM_USERS; task++)
         if (one_in(2))
             user_start(task, false);

@@ -2,16 +2,18 @@
 
 #include <string.h>
 
+#include "daemon/core/hello.h"
+
 void admit_init(struct admission *admission, struct job *job)
 {
     *admission =
-        (struct admission){job, .declared = ALLOC(struct declaration *, job->members.count)};
-    offers_init(&admission->offers, job->members.count);
+        (struct admission){job, .declared = ALLOC(struct declaration *, job->members.places)};
+    offers_init(&admission->offers, job->members.regular, job->members.places);
 }
 
 void admit_fini(struct admission *admission)
 {
-    for (int task = 0; task < admission->offers.workers; task++)
+    for (int task = 0; task < admission->job->members.count; task++)
         declaration_free(admission->declared[task]);
     free(admission->declared);
     free(admission->build);
@@ -30,7 +32,8 @@ static void accept(struct job *job, struct peer *peer, int64_t settled)
                                       .durable = is_durable(job->node),
                                       .rankings = true,
                                       .extended = true,
-                                      .tables = true});
+                                      .tables = true,
+                                      .task = MAX_OF(peer->task, 0)});
     if (peer->role == ROLE_WORKER)
         members_join(&job->members, peer);
     if (peer->role != ROLE_SHARD)
@@ -46,6 +49,8 @@ static void accept(struct job *job, struct peer *peer, int64_t settled)
 void admit_newcomer(struct admission *admission, struct peer *peer, int64_t settled)
 {
     struct job *job = admission->job;
+    if (peer->any_task)
+        peer_set_task(peer, members_find_place(&job->members, peer));
     struct peer *holder = peer->role == ROLE_CONTROL  ? NULL
                           : peer->role == ROLE_WORKER ? job->members.all[peer->task].peer
                                                       : job->shards.seats[peer->task].peer;
@@ -66,18 +71,35 @@ static bool contends_with(const struct peer *peer, const struct peer *holder)
            peer->task == holder->task;
 }
 
-/* A holder's `challenge` is the last ping that it has answered. */
-void admit_hear_pong(struct peer *holder, int64_t id)
+/* Whether an extra worker's index is free, or its holder unheard since this newcomer came. */
+static bool may_find_place(const struct members *members, const struct peer *peer)
 {
+    const struct peer *holder = members->all[members_find_place(members, peer)].peer;
+    return !holder || holder->heard_us < peer->since_us;
+}
+
+/* A holder's `challenge` is the last ping that it has answered. */
+void admit_hear_pong(struct admission *admission, struct peer *holder, int64_t id, int64_t settled)
+{
+    const struct members *members = &admission->job->members;
     if (!(holder->standing & (PEER_WORKER | PEER_SHARD)) || id <= holder->challenge)
         return;
     holder->challenge = id;
     FOR_EACH_PEER(peer, holder->node) {
         if (!contends_with(peer, holder) || peer->challenge > id)
             continue;
+        if (peer->any_task && may_find_place(members, peer)) {
+            admit_newcomer(admission, peer, settled);
+            continue;
+        }
         struct error err;
-        error_record(&err, STATUS_REFUSED, "task index %d is taken: another %s %d is running",
-                     peer->task, peer->role == ROLE_WORKER ? "worker" : "psd", peer->task);
+        if (peer->any_task)
+            error_record(&err, STATUS_REFUSED,
+                         "every place for an extra worker is taken: cluster.max_workers is %d",
+                         members->places);
+        else
+            error_record(&err, STATUS_REFUSED, "task index %d is taken: another %s %d is running",
+                         peer->task, peer->role == ROLE_WORKER ? "worker" : "psd", peer->task);
         peer_refuse(peer, &err);
     }
 }
@@ -142,6 +164,8 @@ static enum status judge(struct admission *admission, const struct peer *peer, s
         return error_set(err, STATUS_FAILED, "psd has lost the job's progress: %s",
                          is_durable(job->node) ? "its state was removed"
                                                : "it was restarted without state.dir");
+    if (hello_check_slots(peer, err) != STATUS_OK)
+        return err->status;
     if (!job->model.declaration) {
         job_declare(job, *declared);
     } else if (declaration_match(job->model.declaration, *declared, err) == STATUS_OK) {
@@ -178,7 +202,11 @@ static void advance_member(struct admission *admission, const struct member *mem
     struct peer *peer = member->peer;
     struct error err;
     bool is_cut_short = job->outcome.ending >= ENDING_STOPPED;
-    bool knows_model = job->state > JOB_RECOVERING || job->recovery.phase == RECOVERY_EMPTY;
+    /* An extra worker has no say in what the job is, and need not agree with one that is over. */
+    bool is_extra = peer->task >= job->members.regular;
+    bool knows_model = is_extra
+                           ? job->state > JOB_RECOVERING && job->state < JOB_WRITING
+                           : job->state > JOB_RECOVERING || job->recovery.phase == RECOVERY_EMPTY;
     if (member->stage == MEMBER_DECLARED && knows_model && !is_cut_short &&
         judge(admission, peer, &err) != STATUS_OK)
         peer_refuse(peer, &err);
@@ -188,7 +216,7 @@ static void advance_member(struct admission *admission, const struct member *mem
     }
     /* A newcomer to a finished job declares first, so that changed data is refused, not ignored. */
     bool may_be_told = member->stage >= MEMBER_AGREED ||
-                       admission->offers.all[peer->task].wants_all || is_cut_short;
+                       admission->offers.all[peer->task].wants_all || is_cut_short || is_extra;
     if (job->state == JOB_RELEASED && member->stage != MEMBER_RELEASED && may_be_told)
         release(job, peer);
     else if (member->stage == MEMBER_JOINED)

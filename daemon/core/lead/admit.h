@@ -19,7 +19,7 @@ void admit_fini(struct admission *admission);
 
 /* `settled` is the serial of the shared variables that a client may be told. */
 void admit_newcomer(struct admission *admission, struct peer *peer, int64_t settled);
-void admit_hear_pong(struct peer *holder, int64_t id);
+void admit_hear_pong(struct admission *admission, struct peer *holder, int64_t id, int64_t settled);
 /* Takes an offer, a declaration or a ready. */
 enum status admit_hear_worker(struct admission *admission, struct peer *peer,
                               const struct message *message, struct error *err);

@@ -13,8 +13,8 @@ void dealer_init(struct dealer *dealer, struct slots *slots, struct members *mem
 {
     *dealer =
         (struct dealer){slots->node, slots,    members,
-                        shards,      progress, .accounts = ALLOC(struct account, members->count)};
-    stragglers_init(&dealer->stragglers, members->count);
+                        shards,      progress, .accounts = ALLOC(struct account, members->places)};
+    stragglers_init(&dealer->stragglers, members->places);
 }
 
 void dealer_fini(struct dealer *dealer)

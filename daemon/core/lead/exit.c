@@ -19,7 +19,7 @@ static void store(struct exit *exit, int task, bool done)
 
 static void unstore_all(struct exit *exit)
 {
-    for (int task = 0; task < exit->job->members.count; task++)
+    for (int task = 0; task < exit->job->members.regular; task++)
         if (exit->stored[task])
             store(exit, task, false);
 }
@@ -29,7 +29,7 @@ bool exit_recall(struct exit *exit, const char *key)
     if (strncmp(key, DONE_PREFIX, strlen(DONE_PREFIX)) != 0)
         return false;
     long task = strtol(key + strlen(DONE_PREFIX), NULL, 10);
-    if (task >= 0 && task < exit->job->members.count) {
+    if (task >= 0 && task < exit->job->members.regular) {
         node_count_done(exit->job->node, (int)task, false);
         exit->stored[task] = true;
     }
@@ -49,7 +49,8 @@ void exit_count_done(struct exit *exit, int task)
 {
     struct job *job = exit->job;
     /* After a failure, its cause should stay the last line. */
-    if (!node_count_done(job->node, task, job->outcome.ending != ENDING_FAILED))
+    if (task >= job->members.regular ||
+        !node_count_done(job->node, task, job->outcome.ending != ENDING_FAILED))
         return;
     if (!job_is_over(job))
         store(exit, task, true);
@@ -86,13 +87,13 @@ static bool workers_are_through(const struct job *job)
     if (job->state != JOB_RELEASED &&
         (node->config->train.enabled || job->stop_wanted || job_is_over(job)))
         return false;
-    if (node->done_count == job->members.count)
+    if (node->done_count == job->members.regular)
         return true;
     if (job->state != JOB_RELEASED || !node_time_has_come(node, job->outcome.excused_us))
         return false;
     int64_t limit_us = job->hurried ? job->outcome.excused_us + HURRIED_GRACE_US
                                     : node->progress_us + node->config->timeouts.connect_us;
-    for (int task = 0; task < job->members.count; task++)
+    for (int task = 0; task < job->members.regular; task++)
         if (job->members.all[task].peer && !node->done[task])
             return node_time_has_come(node, limit_us);
     return true;
@@ -121,7 +122,7 @@ bool exit_advance(struct exit *exit, bool owes_answers)
         advance_termination(job, owes_answers);
     if (node->exiting || (node->config->never_shut_down && !job->stop_wanted && !job->hurried))
         return false;
-    if (node->done_count == job->members.count && node->config->train.enabled &&
+    if (node->done_count == job->members.regular && node->config->train.enabled &&
         !job_is_over(job) && !job->stop_wanted) {
         say(node, LEVEL_WARNING, "every worker is done before the training is; stopping");
         job_stop(job);
@@ -130,7 +131,7 @@ bool exit_advance(struct exit *exit, bool owes_answers)
     if (!journal_queue_is_idle(node->journal) || !workers_are_through(job) ||
         !dismiss_followers(job))
         return false;
-    for (int task = 0; task < job->members.count; task++)
+    for (int task = 0; task < job->members.regular; task++)
         if (!node->done[task] && !job->hurried)
             say(node, LEVEL_WARNING, "worker %d never said that it was done, and is excused", task);
     unstore_all(exit); /* The next run counts afresh. */

@@ -56,7 +56,7 @@ static enum status choose_source(struct frozen *frozen, struct error *err)
         frozen->asked = frozen->received;
         return STATUS_OK;
     }
-    if (members_at_least(members, MEMBER_WELCOMED) < members->count)
+    if (members_at_least(members, MEMBER_WELCOMED) < members->regular)
         return STATUS_OK;
     return error_set(err, STATUS_FAILED,
                      "the frozen variables cannot be read from state.dir, and only a worker that "

@@ -260,6 +260,18 @@ static bool stop_at_once(struct job *job)
     return conclude(job, ENDING_STOPPED, NULL);
 }
 
+static void remark_on_slots(const struct node *node)
+{
+    const struct config *config = node->config;
+    struct error why;
+    bool are_kept = node->slots != config->sync.slots;
+    if (are_kept)
+        say(node, LEVEL_INFO, "sync.slots stays %d, as the job was stored", node->slots);
+    if ((are_kept || config->cluster.max_workers > config->cluster.workers) &&
+        plan_lacks_slots(config, node->slots, &why))
+        say(node, LEVEL_WARNING, "%s", why.text);
+}
+
 static bool advance_recovering(struct job *job)
 {
     struct recovery *recovery = &job->recovery;
@@ -272,6 +284,8 @@ static bool advance_recovering(struct job *job)
         return recover(job);
     if (recovery->step != STEP_INIT)
         say(job->node, LEVEL_INFO, "resuming from the checkpoint of step %" PRId64, recovery->step);
+    if (recovery->rollbacks == 0)
+        remark_on_slots(job->node);
     if (!job->is_repeat)
         outcome_unstore(&job->outcome, job->node);
     return enter(job, JOB_TRAINING);

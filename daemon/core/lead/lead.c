@@ -17,7 +17,7 @@ struct lead *lead_new(struct node *node)
     job_init(job, node);
     variables_init(&lead->variables, node->config, store_variable, node->journal);
     admit_init(&lead->admission, job);
-    lead->exit = (struct exit){job, ALLOC(bool, job->members.count)};
+    lead->exit = (struct exit){job, ALLOC(bool, job->members.regular)};
     lead->requests = (struct requests){job, &lead->admission, &lead->exit, &lead->variables, 0};
     lead->deadlines = (struct deadlines){.job = job, .admission = &lead->admission};
     lead->history = (struct live_history){.job = job};
@@ -124,7 +124,7 @@ enum status lead_deliver(struct lead *lead, struct peer *peer, const struct mess
     if (type == MSG_HELLO)
         admit_newcomer(&lead->admission, peer, lead->variables.settled);
     else if (type == MSG_PONG)
-        admit_hear_pong(peer, message->id);
+        admit_hear_pong(&lead->admission, peer, message->id, lead->variables.settled);
     else if (type == MSG_REQUEST)
         return requests_take(&lead->requests, peer, message, err);
     else if ((type == MSG_ROWS || type == MSG_GONE) && requests_hear_rows(&lead->requests, message))

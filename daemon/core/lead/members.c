@@ -7,27 +7,53 @@
 
 void members_init(struct members *members, struct node *node, const struct model *model)
 {
-    int count = node->config->cluster.workers;
-    *members = (struct members){node, model, ALLOC(struct member, count), .count = count};
-    for (int task = 0; task < count; task++)
+    int regular = node->config->cluster.workers, places = config_max_workers(node->config);
+    *members = (struct members){node,    model,  ALLOC(struct member, places),
+                                regular, places, .count = regular};
+    for (int task = 0; task < places; task++)
         members->all[task].expected_by_us = NEVER;
 }
 
 void members_set_stage(struct members *members, int task, enum member_stage stage)
 {
     struct member *member = &members->all[task];
-    members->ready_count += (stage == MEMBER_READY) - (member->stage == MEMBER_READY);
+    int change = (stage == MEMBER_READY) - (member->stage == MEMBER_READY);
+    members->ready_count += change;
+    members->ready_extras += task < members->regular ? 0 : change;
     member->stage = stage;
     members->has_news = true;
     /* Only a first arrival counts, or a worker that keeps crashing would put off every deadline. */
     if (stage > member->furthest) {
         member->furthest = stage;
-        node_note_progress(members->node);
+        if (task < members->regular)
+            node_note_progress(members->node);
     }
+}
+
+/* Lower is better: the index that the process has had, one that is free, one that another is about
+ * to take again, and last that of the worker which has been silent for longest. */
+static int64_t drawback(const struct members *members, int task, const struct peer *peer)
+{
+    const struct member *member = &members->all[task];
+    if (member->instance == peer->instance)
+        return 0;
+    if (member->peer)
+        return 4 + member->peer->heard_us;
+    return member->expected_by_us != NEVER ? 3 : task == peer->task ? 1 : 2;
+}
+
+int members_find_place(const struct members *members, const struct peer *peer)
+{
+    int best = members->regular;
+    for (int task = best + 1; task < members->places; task++)
+        best = drawback(members, task, peer) < drawback(members, best, peer) ? task : best;
+    return best;
 }
 
 void members_join(struct members *members, struct peer *peer)
 {
+    members->count = MAX_OF(members->count, peer->task + 1);
+    members->all[peer->task].instance = peer->instance;
     members->all[peer->task].peer = peer;
     members->all[peer->task].expected_by_us = NEVER;
     members_set_stage(members, peer->task, MEMBER_JOINED);
@@ -37,13 +63,19 @@ void members_make_ready(struct members *members, int task)
 {
     const struct node *node = members->node;
     struct member *member = &members->all[task];
-    if (member->furthest < MEMBER_READY && !member->peer->trained)
+    bool is_extra = task >= members->regular;
+    if (member->furthest < MEMBER_READY && !member->peer->trained && !is_extra)
         member->eligible_us = node->now_us + task * node->config->sync.start_delay_us;
-    if (member->lost || member->furthest < MEMBER_READY)
-        say(node, LEVEL_INFO, "worker %d %s over %s", task, member->lost ? "is back" : "joined",
-            member->peer->lends ? "shared memory" : "TCP");
+    if (member->lost || member->furthest < MEMBER_READY || (is_extra && !member->peer->trained))
+        say(node, LEVEL_INFO, "%sworker %d %s over %s", is_extra ? "extra " : "", task,
+            member->lost ? "is back" : "joined", member->peer->lends ? "shared memory" : "TCP");
     member->lost = false;
     members_set_stage(members, task, MEMBER_READY);
+    if (is_extra && members->ready_count > node->slots)
+        peer_send(member->peer,
+                  &(struct message){.type = MSG_NOTE,
+                                    .text = "short of slots: the job has more workers "
+                                            "than sync.slots, so some stand idle"});
 }
 
 void members_leave(struct members *members, int task, bool is_expected_back)
@@ -60,7 +92,9 @@ void members_lose(struct members *members, int task, const char *why, int64_t st
     const struct node *node = members->node;
     struct member *member = &members->all[task];
     member->expected_by_us = NEVER;
-    if (node->done[task] || member->lost)
+    if (task >= members->regular)
+        say(node, LEVEL_INFO, "extra worker %d %s at step %" PRId64, task, why, step);
+    if (task >= members->regular || node->done[task] || member->lost)
         return;
     if (!members->started || member->furthest < MEMBER_READY) {
         say(node, LEVEL_INFO, "worker %d %s before it began to train", task, why);
@@ -111,7 +145,7 @@ void members_restart(struct members *members, int64_t step)
 int members_at_least(const struct members *members, enum member_stage stage)
 {
     int count = 0;
-    for (int task = 0; task < members->count; task++)
+    for (int task = 0; task < members->regular; task++)
         count += members->all[task].stage >= stage;
     return count;
 }
@@ -119,7 +153,7 @@ int members_at_least(const struct members *members, enum member_stage stage)
 int members_required(const struct members *members)
 {
     int expected = 0;
-    for (int task = 0; task < members->count; task++)
+    for (int task = 0; task < members->regular; task++)
         expected += !members->node->done[task] || members->all[task].peer;
     return MAX_OF(1, MIN_OF(members->node->config->sync.min_workers, expected));
 }
@@ -127,9 +161,10 @@ int members_required(const struct members *members)
 bool members_suffice(const struct members *members)
 {
     bool tolerant = members->node->config->sync.on_worker_loss == WORKER_LOSS_CONTINUE;
+    int regulars_ready = members->ready_count - members->ready_extras;
     if (members->ready_count == 0 || members->abort.status != STATUS_OK)
         return false;
-    if (members->started && (tolerant || members->ready_count == members->count))
+    if (members->started && (tolerant || regulars_ready == members->regular))
         return true;
 
     bool under_way = members->resumed;
@@ -139,7 +174,7 @@ bool members_suffice(const struct members *members)
             return false;
         under_way = under_way || (member->peer && member->peer->trained);
     }
-    return (under_way && tolerant) || members->ready_count >= members_required(members);
+    return (under_way && tolerant) || regulars_ready >= members_required(members);
 }
 
 bool members_start(struct members *members)

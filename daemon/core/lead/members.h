@@ -1,4 +1,6 @@
-/* The workers, from holding an index to being ready for slots, and what their loss means. */
+/* The workers, from holding an index to being ready for slots, and what their loss means. Extra
+ * workers follow the regular ones. They take slots like any other, but count toward no quorum, and
+ * their loss means nothing. */
 #ifndef PSD_CORE_MEMBERS_H
 #define PSD_CORE_MEMBERS_H
 
@@ -20,6 +22,7 @@ struct member {
     enum member_stage stage, furthest;
     bool lost;
     int64_t expected_by_us; /* It left to redial, and is lost if not back by then; or NEVER. */
+    int64_t instance;       /* Of the process that last held the index. */
     int64_t eligible_us;    /* The end of its start_delay. */
 };
 
@@ -27,7 +30,9 @@ struct members {
     struct node *node;
     const struct model *model;
     struct member *all;
-    int count, ready_count;
+    int regular, places; /* cluster.worker and cluster.max_workers */
+    int count;           /* The regular, and the extras up to the highest that has come. */
+    int ready_count, ready_extras;
     bool has_news;      /* Somebody has come, gone or moved on. */
     bool started;       /* Work has been handed out. */
     bool resumed;       /* Some step was taken before. */
@@ -36,6 +41,8 @@ struct members {
 };
 
 void members_init(struct members *members, struct node *node, const struct model *model);
+/* The index that an extra worker should have, or if all are held should contend for. */
+int members_find_place(const struct members *members, const struct peer *peer);
 void members_join(struct members *members, struct peer *peer);
 void members_set_stage(struct members *members, int task, enum member_stage stage);
 void members_make_ready(struct members *members, int task);
@@ -49,6 +56,7 @@ bool members_take_news(struct members *members);
 /* A generation begins at `step`, or with STEP_INIT has ended. */
 void members_restart(struct members *members, int64_t step);
 
+/* Of the regular workers. */
 int members_at_least(const struct members *members, enum member_stage stage);
 int members_required(const struct members *members);
 /* Whether enough workers are there for work to be handed out. members_start also remembers it. */

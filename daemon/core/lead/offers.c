@@ -4,9 +4,9 @@
 
 #define OFFERS_MAX_BYTES ((size_t)256 << 20)
 
-void offers_init(struct offers *offers, int workers)
+void offers_init(struct offers *offers, int workers, int places)
 {
-    *offers = (struct offers){ALLOC(struct offer, workers), .workers = workers};
+    *offers = (struct offers){ALLOC(struct offer, places), .workers = workers};
 }
 
 void offers_fini(struct offers *offers)
@@ -30,6 +30,8 @@ enum status offers_take(struct offers *offers, struct peer *peer, const struct m
 {
     struct offer *offer = &offers->all[peer->task];
     size_t size = (size_t)message->size;
+    if (peer->task >= offers->workers)
+        return error_set(err, STATUS_REFUSED, "split data leaves no rows for an extra worker");
     if (offer->wants_all)
         return error_set(err, STATUS_INVALID, "a second offer");
     bool same = offer->bytes && offer->size == size &&

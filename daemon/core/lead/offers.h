@@ -18,7 +18,8 @@ struct offers {
     size_t size;
 };
 
-void offers_init(struct offers *offers, int workers);
+/* Of the `places`, only the first `workers` make offers. */
+void offers_init(struct offers *offers, int workers, int places);
 void offers_fini(struct offers *offers);
 enum status offers_take(struct offers *offers, struct peer *peer, const struct message *message,
                         struct error *err);

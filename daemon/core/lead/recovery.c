@@ -4,6 +4,7 @@
 #include <inttypes.h>
 
 #include "common/base/text.h"
+#include "daemon/core/hello.h"
 
 #define GENERATION_STRIDE (INT64_C(1) << 40)
 
@@ -138,6 +139,7 @@ static void begin(struct recovery *recovery, struct checkpoint_id from)
                (struct message){.order = ORDER_BEGIN,
                                 .generation = recovery->generation,
                                 .step = step,
+                                .slots = recovery->node->slots,
                                 .factor = recovery->course->progress.rate_factor},
                recovery->model->declaration->json);
 }
@@ -151,12 +153,14 @@ void recovery_begin_afresh(struct recovery *recovery)
 
 static enum status resume(struct recovery *recovery, int64_t step, struct error *err)
 {
-    const struct node *node = recovery->node;
+    struct node *node = recovery->node;
     json_t *record = recovery->record, *progress = json_object_get(record, "progress");
     struct declaration *declaration;
-    if (settings_match_state(node->settings, json_object_get(record, "settings"),
-                             node->options.allow_changes, err) != STATUS_OK)
+    if (node_resume_settings(node, json_object_get(record, "settings"), err) != STATUS_OK)
         return err->status;
+    for (int shard = 1; shard < recovery->shards->count; shard++)
+        if (hello_check_slots(recovery->shards->seats[shard].peer, err) != STATUS_OK)
+            return err->status;
     if (!progress || !course_restart(recovery->course, progress) ||
         !json_object_get(record, "declaration"))
         return error_set(err, STATUS_FAILED,

@@ -146,10 +146,10 @@ static enum status serve(struct requests *requests, struct peer *peer,
         answer_json(requests, request, list_variables(requests));
         break;
     case OP_DONE:
-        if (message->task < 0 || message->task >= job->members.count)
+        if (message->task < 0 || message->task >= job->members.places)
             return error_set(err, STATUS_REFUSED,
                              "there is no worker %" PRId64 ": the job has %d, numbered from 0",
-                             message->task, job->members.count);
+                             message->task, job->members.places);
         exit_count_done(requests->exit, (int)message->task);
         answer(requests, request, NULL, 0);
         break;

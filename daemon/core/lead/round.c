@@ -7,8 +7,9 @@
 #define PATIENCE_MIN_US (10 * MILLISECOND)
 #define PATIENCE_MAX_US (60 * SECOND)
 
-void round_init(struct round *round, int slots)
+void round_reset(struct round *round, int slots)
 {
+    round_fini(round);
     *round = (struct round){.slices = ALLOC(struct slice, slots),
                             .slots = ALLOC(struct round_slot, slots)};
 }

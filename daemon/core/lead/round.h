@@ -36,7 +36,8 @@ struct round {
     double norm;            /* Their root: before clipping, and NaN without it. */
 };
 
-void round_init(struct round *round, int slots);
+/* Makes room for so many slots. A round starts out zeroed. */
+void round_reset(struct round *round, int slots);
 void round_fini(struct round *round);
 /* `step_us` is how long a step usually takes, or 0. */
 void round_open(struct round *round, const struct config *config, const struct plan *plan,

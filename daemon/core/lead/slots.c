@@ -16,9 +16,6 @@ void slots_init(struct slots *slots, struct node *node, const struct model *mode
                        ALLOC(int64_t, config->cluster.shards),
                        .depth = config->sync.async ? config->sync.max_staleness + 1 : SYNC_DEPTH};
     slots->ring = ALLOC(struct round, slots->depth);
-    for (int i = 0; i < slots->depth; i++)
-        round_init(&slots->ring[i], config->sync.async ? 1 : config->sync.slots);
-    round_init(&slots->evaluation, MAX_OF(config->sync.slots, config->cluster.workers));
 }
 
 void slots_fini(struct slots *slots)
@@ -32,9 +29,13 @@ void slots_fini(struct slots *slots)
 
 void slots_restart(struct slots *slots, int64_t step)
 {
+    const struct config *config = slots->node->config;
+    for (int i = 0; i < slots->depth; i++)
+        round_reset(&slots->ring[i], slots->model->plan.train_slots);
+    round_reset(&slots->evaluation, MAX_OF(slots->node->slots, config->cluster.workers));
     slots->step = step;
     slots_abandon(slots, true);
-    for (int shard = 0; shard < slots->node->config->cluster.shards; shard++)
+    for (int shard = 0; shard < config->cluster.shards; shard++)
         slots->versions[shard] =
             model_range(slots->model, slots->node, shard).chunks ? step : NEVER;
 }

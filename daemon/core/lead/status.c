@@ -43,8 +43,9 @@ static json_t *describe_worker(const struct job *job, int task)
     const struct account *account = &job->dealer.accounts[task];
     int64_t slot_us = job->dealer.stragglers.paces[task].slot_us;
     return json_verdicts(account->verdicts,
-                         json_pack("{si ss so sI sf ss?}", "task", task, "state",
-                                   worker_state(job, task), "slot_ms",
+                         json_pack("{si sb ss so sI sf ss?}", "task", task, "extra",
+                                   task >= job->members.regular, "state", worker_state(job, task),
+                                   "slot_ms",
                                    json_finite(slot_us ? (double)slot_us / MILLISECOND : NAN),
                                    "slots", (json_int_t)account->slots_done, "wait_seconds",
                                    in_seconds(account->waited_us), "transport",

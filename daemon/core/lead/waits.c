@@ -66,13 +66,21 @@ static bool worker_is_awaited(const struct admission *admission, int task, bool 
     return round && (is_debtor || (round->owned == 0 && !round->pinned));
 }
 
+/* Only for what it has been asked. */
+static bool extra_is_awaited(const struct job *job, int task, bool is_debtor)
+{
+    return job->state < JOB_WRITING &&
+           (is_debtor || (job->frozen.stage == FROZEN_FETCHING && job->frozen.source == task));
+}
+
 static void add_workers(const struct admission *admission, json_t *names)
 {
     const struct job *job = admission->job;
     bool suffice = members_suffice(&job->members), *debtors = ALLOC(bool, job->members.count);
     mark_debtors(job, debtors);
     for (int task = 0; task < job->members.count; task++)
-        if (worker_is_awaited(admission, task, suffice, debtors[task]))
+        if (task < job->members.regular ? worker_is_awaited(admission, task, suffice, debtors[task])
+                                        : extra_is_awaited(job, task, debtors[task]))
             json_array_append_new(names, json_sprintf("worker %d", task));
     free(debtors);
 }

@@ -58,7 +58,8 @@ struct peer *follower_dialled(struct follower *follower, void *connection)
                                         .job = node->config->job,
                                         .role = ROLE_SHARD,
                                         .task = node->options.task,
-                                        .instance = follower->instance},
+                                        .instance = follower->instance,
+                                        .any_slots = node->config->sync.slots_by_default},
                        node->settings);
     return lead;
 }

@@ -27,9 +27,10 @@ static char *make_record(const struct node *node, const struct barrier *barrier,
 {
     const struct tables *tables = barrier->tables;
     json_t *record = must(json_pack(
-        "{sO sO s{ss sI} so*}", "declaration", barrier->declaration->json, "settings",
-        node->settings, "optimizer", "name", optimizer_names[node->config->optimizer.kind], "since",
-        (json_int_t)barrier->optimizer_since, "tables", tables ? delta_describe(tables) : NULL));
+        "{sO so s{ss sI} so*}", "declaration", barrier->declaration->json, "settings",
+        node_job_settings(node), "optimizer", "name", optimizer_names[node->config->optimizer.kind],
+        "since", (json_int_t)barrier->optimizer_since, "tables",
+        tables ? delta_describe(tables) : NULL));
     char *text = must(json_dumps(record, JSON_COMPACT));
     json_decref(record);
     if (order->size == 0)

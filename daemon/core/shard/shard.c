@@ -124,8 +124,11 @@ static enum status begin(struct shard *shard, const struct message *order, struc
     struct declaration *declaration;
     if (shard->barrier || !node->config->train.enabled)
         return error_set(err, STATUS_FAILED, "told to begin at the wrong time");
+    if (order->slots < 0 || order->slots > CONFIG_SLOTS_MAX)
+        return error_set(err, STATUS_FAILED, "told to begin with %" PRId64 " slots", order->slots);
     if (parse_declared(node, order, &declaration, err) != STATUS_OK)
         return err->status;
+    node_set_slots(node, order->slots ? (int)order->slots : node->config->sync.slots);
     model_set(&shard->model, node, declaration);
     const struct snapshot *restored = shard->restored;
     bool resumes = order->step != STEP_INIT;

@@ -9,7 +9,7 @@ static struct error err;
 static void open_evaluation(void)
 {
     static const struct row_counts rows[SET_COUNT] = {[SET_VALIDATION] = {.total = 4}};
-    round_init(&evaluation, 2);
+    round_reset(&evaluation, 2);
     round_open(&evaluation, &(struct config){0},
                &(struct plan){.rows = rows, .batch_size = 1, .evaluation_slots = 2},
                WORK_VALIDATION, VIEW_EXACT, 0, 0);

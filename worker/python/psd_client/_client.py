@@ -5,8 +5,8 @@ import enum
 import json
 import math
 from dataclasses import dataclass
-from typing import (Any, Collection, Iterable, Iterator, Mapping, NamedTuple, Optional,
-                    SupportsFloat)
+from typing import (Any, Collection, Iterable, Iterator, Literal, Mapping, NamedTuple, Optional,
+                    SupportsFloat, Union)
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -104,7 +104,8 @@ class Client:
     the cluster file and dials nothing. Threads may share a client; their calls take turns.
     """
 
-    def __init__(self, config: Optional[Text] = None, task: Optional[int] = None, *,
+    def __init__(self, config: Optional[Text] = None,
+                 task: Union[int, Literal["auto"], None] = None, *,
                  overrides: Iterable[str] = (), ps: Optional[str] = None,
                  run_dir: Optional[Text] = None) -> None:
         self._handle = Handle(_library.Options(
@@ -113,10 +114,10 @@ class Client:
             overrides=_convert.texts("overrides", overrides),
             ps=_convert.text("ps", ps),
             run_dir=_convert.text("run_dir", run_dir),
-            task=-1 if task is None else _convert.count("task", task, bits=31)))
-        index: int = self._handle.use(library().psd_task)
-        self.task = index if index >= 0 else None
+            task=(-1 if task is None else _library.TASK_AUTO if task == "auto"
+                  else _convert.count("task", task, bits=31))))
         self.workers: int = self._handle.use(library().psd_workers)
+        self._fetch_task()
         self._places: dict[str, Place] = {}
         self._slot_places: dict[str, Place] = {}
         self._tables: dict[str, tuple[int, Table]] = {}  # With their indexes.
@@ -215,6 +216,7 @@ class Client:
         self._handle.lend(list(tables.values()))
         self._handle.use(
             lambda pointer: self._check_job(pointer, library().psd_declare(pointer, model)))
+        self._fetch_task()
         self._places, self._metric, self._means = places, metric, mean_names
         self._slot_places = {name: place for name, place in places.items() if name not in frozen}
         self._tables = {name: (index, tables[name]) for index, name in enumerate(tables)}
@@ -366,6 +368,11 @@ class Client:
     def result(self) -> Optional[dict[str, Any]]:
         """The job's result, as --json prints it, once it has ended. It outlasts close()."""
         return self._result
+
+    def _fetch_task(self) -> None:
+        index: int = self._handle.use(library().psd_task)
+        self.task = index if index >= 0 else None
+        self.extra = index == _library.TASK_AUTO or index >= self.workers
 
     def _fetch_result(self, pointer: ctypes.c_void_p) -> Optional[dict[str, Any]]:
         line = library().psd_result(pointer)

@@ -11,6 +11,7 @@ from typing import Any
 from ._errors import FailedError
 
 SONAME = "libpsd.so.0"
+TASK_AUTO = -2
 SHARED_MAX = 256
 TABLE_WIDTH_MAX = 4096
 TABLE_STEPS_MAX = (1 << 31) - 1

@@ -182,7 +182,8 @@ class Worker:
                 yield slot
                 self._watch.before_load()
         self._tables.end()
-        if self.result and self.result["weights_digest"]:  # Else it was stopped before it began.
+        # Without a digest it was stopped before it began, and psd does not wait for an extra.
+        if self.result and self.result["weights_digest"] and not self.client.extra:
             values = self.client.values(frozen=False)
             self._state.load(values)
             self._watch.end(values)
