@@ -16,7 +16,7 @@ CAPPED = ["prlimit", f"--as={2 << 30}"]
 ROW_BYTES = 4 * (16 + 1)  # The values, and the sum of rowwise_adagrad.
 HALF_TURN, TURNS = 16, 21
 FILL_STEPS = 7 * HALF_TURN  # An odd multiple puts each turn's checkpoint in its middle.
-STEPS = FILL_STEPS + (TURNS + 1) * 2 * HALF_TURN + 2
+STEPS = FILL_STEPS + (TURNS + 1) * 2 * HALF_TURN + 3
 IDLE_SECONDS = 0.1
 OUTPUT = "model.safetensors"
 
@@ -41,8 +41,11 @@ class TableJob:
         since, self.step = time.monotonic(), self.step + steps
         self.worker.tell(str(self.step))
         self.worker.expect(f"^step {self.step}: ", since)
+        # A slot that was dealt before a rollback reads zeros, so only a step's last run counts.
+        runs = {step: rest for step, *rest
+                in self.worker.findall(r"^step (\d+): (\d+) us, (.*)", since)}
         seconds = []
-        for step, microseconds, loss in self.worker.findall(r"^step (\d+): (\d+) us, (.*)", since):
+        for step, (microseconds, loss) in runs.items():
             if self.losses.setdefault(int(step), loss) != loss:
                 raise Failed(f"step {step} first had {self.losses[int(step)]}, and then {loss}")
             seconds.append(int(microseconds) / 1e6)
@@ -83,7 +86,7 @@ class TableJob:
         self.shards[VICTIM].kill()
         self.shards[VICTIM] = self.cluster.start_shard(VICTIM, CAPPED)
         self.shards[0].expect("resuming from the checkpoint", killed_at)
-        if len(self.advance(1)) <= HALF_TURN:
+        if len(self.advance(2)) < HALF_TURN + 2:
             raise self.worker.failure("did not repeat the steps after the checkpoint")
         return time.monotonic() - killed_at
 
