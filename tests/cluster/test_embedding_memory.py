@@ -11,15 +11,15 @@ from python_support import needs_plain_library
 
 pytestmark = needs_plain_library
 
-ROWS, WIDTH = 8000, 1024  # With Adam's state, 94 MiB.
-ROOM_BYTES = 72 << 20  # psd leaves 32 MiB free, so this holds a sixth of that, but not half.
+ROWS, WIDTH = 12_000, 1024  # With Adam's state, 141 MiB.
+ROOM_BYTES = 104 << 20  # Less psd's reserve and buffers, this holds an eighth of that, not half.
 STORED = {"state": {"dir": "state", "every_steps": 25}}
 
 
 def growing_job(make_job, shards, changes=None):
     job = make_job(training({
         "model.layers": [{"units": 1}], "model.embeddings": {"columns": ["id"], "dim": WIDTH},
-        "optimizer.embeddings": {"name": "adam"}, "train.epochs": 1, "train.batch_size": 40,
+        "optimizer.embeddings": {"name": "adam"}, "train.epochs": 1, "train.batch_size": 60,
         **(changes or {})}, shards=shards, workers=1))
     (job.folder / "data.csv").write_text(
         "id,x,y\n" + "".join(f"{row},{row % 7},{row % 3}\n" for row in range(ROWS)))
@@ -44,7 +44,7 @@ def test_a_shard_out_of_memory_says_so_and_the_job_resumes_on_more(make_job, vic
     for process in [shards[victim], shards[1 - victim], worker]:
         assert re.search(r"memory.*more shards", process.wait(1).log), process.log
 
-    job.configure({"cluster.ps": ["127.0.0.1:0"] * 6})
+    job.configure({"cluster.ps": ["127.0.0.1:0"] * 8})
     assert job.finish(job.start_shards(**options), [job.worker()])["resumed_from"] > 0
     undisturbed = growing_job(make_job, 1)
     undisturbed.run()
