@@ -75,12 +75,18 @@ static void send_keys(struct client *client, size_t table, const size_t *ends)
     }
 }
 
+bool reading_has_keys(const struct reading *reading, const int64_t *keys, size_t count)
+{
+    return reading->id && reading->count == count &&
+           memcmp(reading->asked, keys, count * sizeof *keys) == 0;
+}
+
 static bool is_asked(const struct reading *reading, const struct task *task, const int64_t *keys,
                      size_t count)
 {
-    return reading->id && reading->task.work.step == task->work.step &&
+    return reading->task.work.step == task->work.step &&
            reading->task.work.kind == task->work.kind && reading->task.view == task->view &&
-           reading->count == count && memcmp(reading->asked, keys, count * sizeof *keys) == 0;
+           reading_has_keys(reading, keys, count);
 }
 
 enum status client_ask_rows(struct client *client, size_t table, const int64_t *keys, size_t count,
@@ -100,14 +106,14 @@ enum status client_ask_rows(struct client *client, size_t table, const int64_t *
         !key_set_reserve(&reading->distinct, count))
         return error_no_memory(err);
     memcpy(reading->asked, keys, count * sizeof *keys);
-    for (size_t i = 0; i < count; i++)
-        reading->places[i] = key_set_add(&reading->distinct, keys[i]);
+    key_set_add(&reading->distinct, keys, count, reading->places);
     reading->count = count;
     size_t ends[CONFIG_SHARDS_MAX];
     if (!group_by_shard(reading, client->shards, ends))
         return error_no_memory(err);
     reading->id = ++client->last_pull_id;
     reading->task = task;
+    reading->lent = NULL;
     reading->owed = reading->distinct.count;
     send_keys(client, table, ends);
     return STATUS_OK;
@@ -126,8 +132,11 @@ enum status lookup_receive(struct client *client, const struct message *found, s
     if (count == 0 || count > reading->owed ||
         (size_t)found->offset > reading->distinct.count - count)
         return error_set(err, STATUS_FAILED, "it sent rows that were not asked for");
-    memcpy(reading->rows + (size_t)found->offset * width, found->payload,
-           count * width * sizeof(float));
+    if (found->borrowed && count == reading->distinct.count)
+        reading->lent = found->payload;
+    else
+        memcpy(reading->rows + (size_t)found->offset * width, found->payload,
+               count * width * sizeof(float));
     reading->owed -= count;
     return STATUS_OK;
 }
@@ -150,9 +159,11 @@ void client_copy_rows(const struct client *client, size_t table, size_t count, f
 {
     const struct reading *reading = &client->tables[table].reading;
     int width = client->declaration->tables[table].width;
+    const float *found = reading->lent ? reading->lent : reading->rows;
     for (size_t i = 0; i < count; i++, rows += stride) {
+        table_prefetch_row(rows, stride, count - i, width);
         if (reading->id)
-            table_copy_row(rows, reading->rows + (size_t)reading->places[i] * (size_t)width, width);
+            table_copy_row(rows, found + (size_t)reading->places[i] * (size_t)width, width);
         else
             memset(rows, 0, (size_t)width * sizeof *rows);
     }

@@ -26,7 +26,12 @@ enum status client_add_rows(struct client *client, size_t table, const int64_t *
             TABLE_SLOT_BYTES_MAX >> 20);
     if (!row_sums_reserve(sums, count, specs[table].width))
         return error_no_memory(err);
-    row_sums_add(sums, keys, count, gradients, stride, specs[table].width, 1);
+    const struct reading *reading = &client->tables[table].reading;
+    if (sums->set.count == 0 && reading_has_keys(reading, keys, count))
+        row_sums_begin(sums, &reading->distinct, reading->places, count, gradients, stride,
+                       specs[table].width);
+    else
+        row_sums_add(sums, keys, count, gradients, stride, specs[table].width, 1);
     return STATUS_OK;
 }
 

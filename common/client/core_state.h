@@ -51,8 +51,9 @@ struct reading {
     uint32_t *places; /* Of each key that was asked for, in `rows`. */
     size_t count, capacity;
     struct key_set distinct;
-    float *rows; /* Those of each shard together. */
-    size_t owed; /* Rows. */
+    float *rows;       /* Those of each shard together. */
+    const float *lent; /* In their place, if one shard has lent them all. */
+    size_t owed;       /* Rows. */
 };
 
 struct client_table {
@@ -170,6 +171,7 @@ void work_drop(struct client *client);
 enum status lookup_receive(struct client *client, const struct message *found, struct error *err);
 /* With 0, all come to nothing. */
 void lookup_gone(struct client *client, int64_t id);
+bool reading_has_keys(const struct reading *reading, const int64_t *keys, size_t count);
 void reading_fini(struct reading *reading);
 
 /* core_rows.c */

@@ -21,24 +21,8 @@ bool key_set_reserve(struct key_set *set, size_t more);
 /* The key's place, or KEY_ABSENT. */
 uint32_t key_set_find(const struct key_set *set, int64_t key);
 
-static inline uint32_t *key_set_bucket(const struct key_set *set, int64_t key)
-{
-    size_t mask = set->bucket_count - 1, at = table_mix(key) & mask;
-    while (set->buckets[at] && set->keys[set->buckets[at] - 1] != key)
-        at = (at + 1) & mask;
-    return &set->buckets[at];
-}
-
-/* The key's place, for which there must be room. */
-static inline uint32_t key_set_add(struct key_set *set, int64_t key)
-{
-    uint32_t *bucket = key_set_bucket(set, key);
-    if (!*bucket) {
-        set->keys[set->count++] = key;
-        *bucket = (uint32_t)set->count;
-    }
-    return *bucket - 1;
-}
+/* Gives each key's place. There must be room for all. */
+void key_set_add(struct key_set *set, const int64_t *keys, size_t count, uint32_t *places);
 
 struct row_sums {
     struct key_set set;
@@ -53,5 +37,8 @@ bool row_sums_reserve(struct row_sums *sums, size_t more, int width);
  * `stride` elements after the last. */
 void row_sums_add(struct row_sums *sums, const int64_t *keys, size_t count, const float *rows,
                   size_t stride, int width, float weight);
+/* The same for empty sums, from keys that `set` has numbered already. */
+void row_sums_begin(struct row_sums *sums, const struct key_set *set, const uint32_t *places,
+                    size_t count, const float *rows, size_t stride, int width);
 
 #endif

@@ -1,6 +1,7 @@
 #include "common/job/tables.h"
 
 #include <Random123/philox.h>
+#include <string.h>
 #include <xxhash.h>
 
 #include "common/base/util.h"
@@ -18,13 +19,19 @@ void table_first_values(const struct table_spec *table, size_t index, int64_t se
                         float *row)
 {
     philox4x32_key_t secret = {{(uint32_t)seed, (uint32_t)((uint64_t)seed >> 32)}};
-    for (int first = 0; first < table->width; first += 4) {
+    for (int first = 0; first < table->width; first += 8) {
         philox4x32_ctr_t counter = {
-            {(uint32_t)key, (uint32_t)((uint64_t)key >> 32), (uint32_t)first / 4, (uint32_t)index}};
+            {(uint32_t)key, (uint32_t)((uint64_t)key >> 32), (uint32_t)first / 8, (uint32_t)index}};
         philox4x32_ctr_t bits = philox4x32(counter, secret);
-        for (int i = 0; i < MIN_OF(4, table->width - first); i++)
-            row[first + i] =
-                ((float)(bits.v[i] >> 8) * 0x1p-23f - 1) * table->scale + 0; /* Never -0. */
+        int16_t halves[8];
+        float values[8];
+        memcpy(halves, bits.v, sizeof halves);
+        for (int i = 0; i < 8; i++)
+            values[i] = ((float)halves[i] + 0.5f) * 0x1p-15f * table->scale + 0; /* Never -0. */
+        if (table->width - first >= 8)
+            memcpy(row + first, values, sizeof values);
+        else
+            memcpy(row + first, values, (size_t)(table->width - first) * sizeof *values);
     }
 }
 

@@ -44,6 +44,14 @@ static inline void table_copy_row(float *restrict to, const void *restrict from,
         __builtin_memcpy(to, from, (size_t)width * sizeof *to);
 }
 
+/* For a loop over the `left` rows from `row` on. The processor does not see rows coming that lie
+ * far apart, as those of one column of a batch do. */
+static inline void table_prefetch_row(const float *row, size_t stride, size_t left, int width)
+{
+    if (left > 16)
+        __builtin_prefetch(row + 16 * stride + width - 1);
+}
+
 /* A bijection, so distinct keys stay distinct. Its high half picks the shard. */
 static inline uint64_t table_mix(int64_t key)
 {

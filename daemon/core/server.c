@@ -139,7 +139,7 @@ static enum status route(const struct server *server, const struct peer *peer,
             return error_set(err, STATUS_INVALID,
                              "\"%s\" has a payload of %" PRId64 " bytes; the limit is %" PRId64,
                              name, message->size, limit);
-        return message->borrowed && message->type != MSG_ROWS /* Those are copied at once. */
+        return message->borrowed && message->type != MSG_ROWS
                    ? error_set(err, STATUS_INVALID, "\"%s\" cannot lend its payload", name)
                    : STATUS_OK;
     }

@@ -15,19 +15,23 @@
 struct update_pool {
     pthread_t helpers[HELPERS_MAX];
     size_t helper_count, helper_limit;
+    cpu_set_t allowed;
+    int avoided; /* The core that the helpers keep off, or -1. */
 
     pthread_mutex_t lock; /* Guards the rest. An item is tens of microseconds of work. */
     pthread_cond_t has_work, is_done;
     void (*work)(void *, size_t);
     void *argument;
-    size_t next, count, unfinished;
+    size_t next, end, unfinished; /* Those from `next` to `end` have not been taken. */
     bool closing;
 };
 
+/* Cores take items from opposite ends, so that each tends to get those that are in its cache. */
 static void work_through(struct update_pool *pool)
 {
-    while (pool->next < pool->count) {
-        size_t index = pool->next++;
+    bool is_backward = sched_getcpu() % 2 == 1;
+    while (pool->next < pool->end) {
+        size_t index = is_backward ? --pool->end : pool->next++;
         pthread_mutex_unlock(&pool->lock);
         pool->work(pool->argument, index);
         pthread_mutex_lock(&pool->lock);
@@ -46,6 +50,19 @@ static void *help(void *argument)
     return NULL;
 }
 
+/* Where workers poll on every other core, the kernel would wake a helper on this one, behind us. */
+static void keep_helpers_away(struct update_pool *pool)
+{
+    int core = sched_getcpu();
+    if (core == pool->avoided || core < 0)
+        return;
+    cpu_set_t others = pool->allowed;
+    pool->avoided = core;
+    CPU_CLR(core, &others);
+    for (size_t i = 0; i < pool->helper_count; i++)
+        pthread_setaffinity_np(pool->helpers[i], sizeof others, &others);
+}
+
 void update_pool_run(void *context, void (*work)(void *, size_t), void *argument, size_t count,
                      size_t elements)
 {
@@ -57,14 +74,17 @@ void update_pool_run(void *context, void (*work)(void *, size_t), void *argument
         return;
     }
     while (pool->helper_count + 1 < threads &&
-           thread_start(&pool->helpers[pool->helper_count], help, pool))
+           thread_start(&pool->helpers[pool->helper_count], help, pool)) {
         pool->helper_count++;
+        pool->avoided = -1;
+    }
+    keep_helpers_away(pool);
 
     pthread_mutex_lock(&pool->lock);
     pool->work = work;
     pool->argument = argument;
     pool->next = 0;
-    pool->count = pool->unfinished = count;
+    pool->end = pool->unfinished = count;
     for (size_t i = 1; i < threads; i++)
         pthread_cond_signal(&pool->has_work);
     work_through(pool);
@@ -75,11 +95,12 @@ void update_pool_run(void *context, void (*work)(void *, size_t), void *argument
 
 struct update_pool *update_pool_new(void)
 {
-    cpu_set_t allowed;
+    cpu_set_t allowed = {0};
     int cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
     struct update_pool *pool = ALLOC(struct update_pool, 1);
     *pool = (struct update_pool){
         .helper_limit = (size_t)MIN_OF(cores - 1, HELPERS_MAX),
+        .allowed = allowed,
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .has_work = PTHREAD_COND_INITIALIZER,
         .is_done = PTHREAD_COND_INITIALIZER,

@@ -339,6 +339,8 @@ bool barrier_forget(struct barrier *barrier, const struct peer *sender)
         for (size_t i = 0; i < tally->receipt_count; i++)
             if (tally->receipts[i].sender == sender)
                 tally->receipts[i].sender = NULL;
+        for (int slot = 0; slot < tally->slot_count; slot++)
+            copied = copied && row_pieces_reclaim(tally->slots[slot].rows, sender);
         copied = copied && copy_loans(barrier, tally, sender);
     }
     return copied;

@@ -88,7 +88,7 @@ enum status pushes_take_rows(struct intake intake, struct peer *peer, const stru
                              struct error *err)
 {
     struct barrier *barrier = intake.barrier;
-    size_t count, size = sizeof(struct row_piece) + (size_t)rows->size;
+    size_t count;
     if (!peer->welcomed)
         return error_set(err, STATUS_INVALID, "rows before welcome");
     if (tables_check(barrier->tables, rows, true, &count, err) != STATUS_OK ||
@@ -100,16 +100,21 @@ enum status pushes_take_rows(struct intake intake, struct peer *peer, const stru
     if (bytes > TABLE_SLOT_BYTES_MAX)
         return error_set(err, STATUS_INVALID, "a slot's rows pass the limit of %zu MiB",
                          TABLE_SLOT_BYTES_MAX >> 20);
-    struct row_piece *piece = malloc(size);
-    if (!piece)
-        return tables_out_of_memory(barrier->tables, err);
-    *piece = (struct row_piece){
-        .table = (size_t)rows->table, .count = count, .task = peer->task, .slot = (int)rows->slot};
-    memcpy(piece->keys, rows->payload, (size_t)rows->size);
-    enum status status = tables_check_keys(peer->node, piece->keys, count, err);
+    struct row_piece *piece = ALLOC(struct row_piece, 1);
+    *piece = (struct row_piece){.table = (size_t)rows->table,
+                                .count = count,
+                                .size = (size_t)rows->size,
+                                .task = peer->task,
+                                .slot = (int)rows->slot,
+                                .keys = rows->payload,
+                                .lender = peer};
+    bool may_stay = rows->borrowed && (uintptr_t)rows->payload % sizeof *piece->keys == 0;
+    enum status status = may_stay || row_pieces_reclaim(piece, peer)
+                             ? tables_check_keys(peer->node, piece->keys, count, err)
+                             : tables_out_of_memory(barrier->tables, err);
     if (status != STATUS_OK || rows->step == STEP_INIT) {
         status = status == STATUS_OK ? install(intake, piece, err) : status;
-        free(piece);
+        row_pieces_free(piece);
         return status;
     }
     if (!peer->rows) {

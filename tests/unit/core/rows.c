@@ -128,8 +128,8 @@ Test(tables, place_keys_and_start_rows_as_they_always_have)
     cr_assert(table_shard_of(1, 3) == 1 && table_shard_of(-1, 256) == 0xb4);
     /* From Random123's known answer for a counter and a key of zeros. */
     static const uint32_t bits[] = {0x6627e8d5, 0xe169c58d, 0xbc57ac4c, 0x9b00dbd8};
-    float row[4];
-    table_first_values(&(struct table_spec){.width = 4, .scale = 2}, 0, 0, 0, row);
-    for (int i = 0; i < 4; i++)
-        cr_assert_eq(row[i], (float)(bits[i] >> 8) * 0x1p-22f - 2);
+    float row[7];
+    table_first_values(&(struct table_spec){.width = 7, .scale = 2}, 0, 0, 0, row);
+    for (int i = 0; i < 7; i++)
+        cr_assert_eq(row[i], ((float)(int16_t)(bits[i / 2] >> i % 2 * 16) + 0.5f) * 0x1p-14f);
 }

@@ -142,11 +142,19 @@ static bool find_room(struct tables *tables, struct lookup *lookup)
     return lookup->region || (lookup->rows = malloc(size));
 }
 
-/* Returns false when out of memory. */
+static int by_table(const void *left, const void *right)
+{
+    size_t a = (*(struct lookup *const *)left)->table, b = (*(struct lookup *const *)right)->table;
+    return (a > b) - (a < b);
+}
+
+/* In the tables' order, a core tends to read the rows that it has just updated. False when out of
+ * memory. */
 static bool answer(struct tables *tables, struct answering *answering,
                    const struct parallel *parallel)
 {
     bool has_memory = true;
+    qsort(answering->lookups, answering->count, sizeof(struct lookup *), by_table);
     for (struct lookup **it = answering->lookups; it < answering->lookups + answering->count; it++)
         has_memory &= find_room(tables, *it);
     if (has_memory)

@@ -9,10 +9,26 @@
 #include "common/job/plateau.h"
 #include "common/job/schedule.h"
 
+bool row_pieces_reclaim(struct row_piece *first, const void *lender)
+{
+    for (struct row_piece *piece = first; piece; piece = piece->next) {
+        if (piece->lender != lender)
+            continue;
+        void *copy = malloc(piece->size);
+        if (!copy)
+            return false;
+        piece->keys = memcpy(copy, piece->keys, piece->size);
+        piece->lender = NULL;
+    }
+    return true;
+}
+
 void row_pieces_free(struct row_piece *first)
 {
     for (struct row_piece *next; first; first = next) {
         next = first->next;
+        if (!first->lender)
+            free((void *)first->keys);
         free(first);
     }
 }

@@ -11,12 +11,15 @@
 /* One message's row gradients. A slot's are a list, in the order in which they came. */
 struct row_piece {
     struct row_piece *next, *next_of_table;
-    size_t table, count;
+    size_t table, count, size; /* The last is the payload's. */
     int task, slot;
     float weight;
-    int64_t keys[]; /* And then the gradients. */
+    const int64_t *keys; /* And then the gradients. */
+    const void *lender;  /* The peer whose memory that is, or NULL if it is the piece's own. */
 };
 
+/* Copies the payloads that `lender` has lent. False when out of memory. */
+bool row_pieces_reclaim(struct row_piece *first, const void *lender);
 void row_pieces_free(struct row_piece *first);
 
 struct table_work {
