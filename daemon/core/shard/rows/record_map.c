@@ -3,15 +3,13 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/base/util.h"
-
 #ifndef BLOCK_BYTES_MIN                    /* The simulator's tables are tiny. */
 #define BLOCK_BYTES_MIN ((size_t)16 << 20) /* Enough for huge pages. */
 #endif
 #define MARKS_A_WORD 64
 #define RECORDS_MAX (UINT32_C(15) << 28)
 #define CACHE_LINE 64
-#define SMALL_INDEX_ENTRIES 8192 /* Below this a partition's spare room is of no account. */
+#define SMALL_INDEX_ENTRIES 32768 /* Below this a partition's spare room is of no account. */
 
 /* psd aborts if its own small allocations fail, so tables must run out of memory before they do. */
 #define HEADROOM_BYTES ((size_t)32 << 20)
@@ -20,7 +18,8 @@
 void record_map_init(struct record_map *map, size_t data_size,
                      const struct region_allocator *regions)
 {
-    *map = (struct record_map){regions, sizeof(struct record) + data_size, .block_shift = 2};
+    *map = (struct record_map){regions, sizeof(struct record) + data_size,
+                               .block_shift = RECORD_FIRST_SHIFT};
     while (map->stride << map->block_shift < BLOCK_BYTES_MIN)
         map->block_shift++;
 }
@@ -182,26 +181,18 @@ static size_t mark_words(size_t records)
     return (records + MARKS_A_WORD - 1) / MARKS_A_WORD;
 }
 
-/* A lone block doubles until it is full-sized, so that a small table stays small. */
-static bool grow_records(struct record_map *map)
+static bool add_block(struct record_map *map)
 {
-    size_t full = (size_t)1 << map->block_shift, old = map->capacity < full ? map->capacity : 0;
-    size_t room = map->capacity < full ? MAX_OF(2 * old, 4) : full;
-    size_t index = map->capacity >> map->block_shift, marks = mark_words(room) * sizeof(uint64_t);
-    struct record_block *blocks = realloc(map->blocks, (index + 1) * sizeof *blocks);
+    size_t room = record_map_locate(map, map->capacity).block_size;
+    size_t marks = mark_words(room) * sizeof(uint64_t);
+    struct record_block *blocks = realloc(map->blocks, (map->block_count + 1) * sizeof *blocks);
     map->blocks = blocks ? blocks : map->blocks;
     struct region *region = blocks ? allocate(map, marks + room * map->stride) : NULL;
     if (!region)
         return false;
-    struct record_block block = {region, (char *)region->base + marks, region->base};
-    if (old > 0) {
-        memcpy(block.changed, blocks[0].changed, mark_words(old) * sizeof(uint64_t));
-        memcpy(block.records, blocks[0].records, old * map->stride);
-        release(map, blocks[0].region);
-    }
-    blocks[index] = block;
-    map->block_count = index + 1;
-    map->capacity += (uint32_t)(room - old);
+    blocks[map->block_count++] =
+        (struct record_block){region, (char *)region->base + marks, region->base};
+    map->capacity += (uint32_t)room;
     return true;
 }
 
@@ -209,7 +200,7 @@ uint32_t record_map_add(struct record_map *map, int64_t key)
 {
     uint64_t hash = table_mix(key);
     struct index_partition *partition = &map->partitions[partition_of(hash)];
-    if (map->count == RECORDS_MAX || (map->count == map->capacity && !grow_records(map)) ||
+    if (map->count == RECORDS_MAX || (map->count == map->capacity && !add_block(map)) ||
         (partition->count >= partition->capacity / 5 * 4 &&
          !grow_partition(map, partition_of(hash))))
         return RECORD_NONE;
@@ -221,9 +212,9 @@ uint32_t record_map_add(struct record_map *map, int64_t key)
 /* Sets the record's mark, and returns what it was. */
 static bool swap_mark(struct record_map *map, uint32_t number, bool changed)
 {
-    size_t place = number & ((UINT32_C(1) << map->block_shift) - 1);
-    uint64_t *word = &map->blocks[number >> map->block_shift].changed[place / MARKS_A_WORD];
-    uint64_t bit = UINT64_C(1) << place % MARKS_A_WORD, was = *word & bit;
+    struct record_place place = record_map_locate(map, number);
+    uint64_t *word = &map->blocks[place.block].changed[place.index / MARKS_A_WORD];
+    uint64_t bit = UINT64_C(1) << place.index % MARKS_A_WORD, was = *word & bit;
     *word = changed ? *word | bit : *word & ~bit;
     return was;
 }
@@ -258,25 +249,26 @@ void record_map_mark_all(struct record_map *map)
 
 uint32_t record_map_take_changed(struct record_map *map, uint32_t from)
 {
-    uint32_t full = UINT32_C(1) << map->block_shift;
     while (from < map->count) {
-        uint32_t place = from & (full - 1), bit = place % MARKS_A_WORD;
-        uint64_t marks = map->blocks[from >> map->block_shift].changed[place / MARKS_A_WORD] >> bit;
+        struct record_place place = record_map_locate(map, from);
+        size_t bit = place.index % MARKS_A_WORD;
+        uint64_t marks = map->blocks[place.block].changed[place.index / MARKS_A_WORD] >> bit;
         if (marks) {
             from += (uint32_t)__builtin_ctzll(marks);
             swap_mark(map, from, false);
             return from;
         }
-        from += MIN_OF(MARKS_A_WORD - bit, full - place);
+        from += (uint32_t)MIN_OF(MARKS_A_WORD - bit, place.block_size - place.index);
     }
     return RECORD_NONE;
 }
 
 size_t record_map_count_changed(const struct record_map *map)
 {
-    size_t count = 0, words = mark_words(MIN_OF(map->capacity, (size_t)1 << map->block_shift));
-    for (size_t block = 0; block < map->block_count; block++)
-        for (size_t word = 0; word < words; word++)
-            count += (size_t)__builtin_popcountll(map->blocks[block].changed[word]);
+    size_t count = 0;
+    for (const struct record_block *it = map->blocks; it && it < map->blocks + map->block_count;
+         it++)
+        for (const uint64_t *word = it->changed; (const char *)word < it->records; word++)
+            count += (size_t)__builtin_popcountll(*word);
     return count;
 }

@@ -1,15 +1,17 @@
 /* A growing map from keys to records of one size, without collisions. Records lie end to end, in no
  * order. The index is in partitions that grow one at a time, so that no step waits for a whole
- * rehash. Beside its data a record costs 12 bytes, and 10 to 14 in the index. */
+ * rehash. Beside its data a record costs 12 bytes, and in the index of a large map 10 to 14. */
 #ifndef PSD_CORE_RECORD_MAP_H
 #define PSD_CORE_RECORD_MAP_H
 
 #include "common/base/region.h"
+#include "common/base/util.h"
 #include "common/job/records.h"
 #include "common/job/tables.h"
 
 #define RECORD_MAP_PARTITIONS 32
-#define RECORD_MAP_BATCH 64 /* Keys whose misses of the cache are worth overlapping. */
+#define RECORD_MAP_BATCH 64  /* Keys whose misses of the cache are worth overlapping. */
+#define RECORD_FIRST_SHIFT 2 /* The first block holds 2 to this power. */
 #define RECORD_NONE UINT32_MAX
 
 struct index_partition {
@@ -28,7 +30,7 @@ struct record_map {
     const struct region_allocator *regions;
     size_t stride, bytes; /* The second is of all its memory. */
     uint32_t count, capacity;
-    unsigned block_shift; /* All blocks but a lone one hold 2 to this power. */
+    unsigned block_shift; /* Blocks double until they hold 2 to this power. */
     struct record_block *blocks;
     size_t block_count;
     struct index_partition partitions[RECORD_MAP_PARTITIONS];
@@ -39,11 +41,24 @@ void record_map_init(struct record_map *map, size_t data_size,
 /* Frees all its memory, and leaves it empty. */
 void record_map_clear(struct record_map *map);
 
-/* Adding or removing any record may move this one, and removing may renumber it. */
+struct record_place {
+    size_t block, index, block_size;
+};
+
+static inline struct record_place record_map_locate(const struct record_map *map, uint32_t number)
+{
+    uint32_t shifted = number + (1 << RECORD_FIRST_SHIFT);
+    unsigned shift = MIN_OF(31 - (unsigned)__builtin_clz(shifted), map->block_shift);
+    size_t size = (size_t)1 << shift;
+    return (struct record_place){shift - RECORD_FIRST_SHIFT + (shifted >> shift) - 1,
+                                 shifted & (size - 1), size};
+}
+
+/* Only the removal of another can move or renumber a record. */
 static inline struct record *record_map_at(const struct record_map *map, uint32_t number)
 {
-    size_t place = number & ((UINT32_C(1) << map->block_shift) - 1);
-    return (struct record *)(map->blocks[number >> map->block_shift].records + place * map->stride);
+    struct record_place place = record_map_locate(map, number);
+    return (struct record *)(map->blocks[place.block].records + place.index * map->stride);
 }
 
 /* Gives RECORD_NONE for a key that has no record. */
