@@ -1,3 +1,4 @@
+#include <malloc.h>
 #include <signal.h>
 
 #include "common/base/system.h"
@@ -84,6 +85,10 @@ int main(int argc, char **argv)
     system_hold_standard_descriptors();
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN); /* A limit on file size then fails a write as a full disk does. */
+#ifdef __GLIBC__ /* Left to itself it keeps tens of megabytes once a checkpoint has used them. */
+    mallopt(M_MMAP_THRESHOLD, 1 << 20);
+    mallopt(M_TRIM_THRESHOLD, 2 << 20);
+#endif
 
     struct arguments arguments = {.listen.fd = -1};
     struct config *config = NULL;

@@ -108,7 +108,8 @@ static bool allocate_batches(struct net *net)
     if (net->embeddings.columns > 0) {
         net->pair_sums = floats_new(net->embeddings.dim, net->rows_max);
         net->embedded_gradient = floats_new(net->inputs - net->plain_inputs, net->rows_max);
-        if (!net->pair_sums || !net->embedded_gradient)
+        net->active_weights = floats_new(net->inputs - net->plain_inputs, net->layers->units);
+        if (!net->pair_sums || !net->embedded_gradient || !net->active_weights)
             return false;
     }
     return net->deltas[0] && net->deltas[1] && net->scratch && net->moves;
@@ -152,6 +153,7 @@ void net_free(struct net *net)
     free(net->scratch);
     free(net->moves);
     free(net->pair_sums);
+    free(net->active_weights);
     free(net->embedded_gradient);
     free(net->layers);
     free(net);
@@ -355,16 +357,27 @@ static void weight_gradient(const struct net_layer *layer, struct operand input,
 }
 
 /* Takes the first layer's deltas back to the embedded inputs, row by row as they came, and adds
- * that to any gradient of their pairs. */
+ * that to any gradient of their pairs. Here too only the active units take part, which uses up the
+ * deltas. */
 static void embedded_gradient(struct net *net, const float *parameters, size_t rows)
 {
     size_t width = net->inputs - net->plain_inputs;
-    struct operand weights = layer_weights(net->layers, parameters);
-    weights.values += net->plain_inputs;
+    const float *weights = parameters + net->layers->weights + net->plain_inputs;
+    float *delta = net->deltas[0];
+    size_t active = 0;
+    for (size_t unit = 0; unit < net->layers->units; unit++) {
+        if (is_zero(delta + unit * rows, rows))
+            continue;
+        memmove(delta + active * rows, delta + unit * rows, rows * sizeof *delta);
+        memcpy(net->active_weights + active++ * width, weights + unit * net->inputs,
+               width * sizeof *weights);
+    }
     if (!has_pairs(net))
         memset(net->embedded_gradient, 0, rows * width * sizeof(float));
-    multiply((struct operand){net->deltas[0], rows, true}, weights, rows, net->layers->units, width,
-             1, net->embedded_gradient);
+    if (active > 0)
+        multiply((struct operand){delta, rows, true},
+                 (struct operand){net->active_weights, width, false}, rows, active, width, 1,
+                 net->embedded_gradient);
 }
 
 double net_gradient(struct net *net, const float *parameters, const struct net_batch *batch,

@@ -36,7 +36,7 @@ struct net {
     size_t rows_max;
     float *deltas[2], *scratch;
     size_t *moves;
-    float *pair_sums;
+    float *pair_sums, *active_weights;
     float *embedded_gradient; /* [rows][columns][dim], as net_gradient leaves it. */
 };
 

@@ -146,7 +146,7 @@ static bool grow_partition(struct record_map *map, size_t index)
     struct index_partition *old = &map->partitions[index];
     uint64_t capacity = old->capacity == 0                    ? RECORD_MAP_PARTITIONS + index
                         : old->capacity < SMALL_INDEX_ENTRIES ? (uint64_t)old->capacity * 2
-                                                              : (uint64_t)old->capacity * 4 / 3;
+                                                              : (uint64_t)old->capacity * 5 / 4;
     struct region *region =
         capacity < UINT32_MAX ? allocate(map, capacity * sizeof(uint64_t)) : NULL;
     if (!region)

@@ -1,6 +1,6 @@
 /* A growing map from keys to records of one size, without collisions. Records lie end to end, in no
  * order. The index is in partitions that grow one at a time, so that no step waits for a whole
- * rehash. Beside its data a record costs 12 bytes, and in the index of a large map 10 to 14. */
+ * rehash. Beside its data a record costs 12 bytes, and in the index of a large map 10 to 13. */
 #ifndef PSD_CORE_RECORD_MAP_H
 #define PSD_CORE_RECORD_MAP_H
 

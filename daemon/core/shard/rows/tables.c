@@ -9,6 +9,10 @@
 #include "common/job/plateau.h"
 #include "common/job/schedule.h"
 
+/* Room for a step's keys is given back once it is this much more than a step needs. */
+#define KEPT_KEYS 16384
+#define KEPT_TIMES 8
+
 bool row_pieces_reclaim(struct row_piece *first, const void *lender)
 {
     for (struct row_piece *piece = first; piece; piece = piece->next) {
@@ -218,6 +222,10 @@ static void measure(const struct table *table, struct squares *total)
 
 static bool sum(struct table *table, const struct table_work *work)
 {
+    if (table->step.set.capacity > KEPT_KEYS + KEPT_TIMES * work->keys) {
+        row_sums_fini(&table->step);
+        table->step = (struct row_sums){0};
+    }
     key_set_clear(&table->step.set);
     if (!row_sums_reserve(&table->step, work->keys, table->spec->width))
         return false;
