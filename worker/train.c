@@ -148,6 +148,8 @@ static enum status declare_with(struct worker *worker, psd_model model, struct e
                               NULL};
     model.tables = worker->trainer.embeddings.tables;
     model.table_count = worker->trainer.embeddings.count;
+    if (model.table_count > 0)
+        psd_promise_prefetch(worker->handle);
     model.train = data_rows(worker->data, SET_TRAIN);
     model.validation = data_rows(worker->data, SET_VALIDATION);
     model.test = data_rows(worker->data, SET_TEST);

@@ -19,6 +19,11 @@ psd_status psd_lookup_strided(psd *handle, size_t table, const int64_t *keys, si
 psd_status psd_push_rows_strided(psd *handle, size_t table, const int64_t *keys, size_t count,
                                  const float *gradients, size_t stride);
 
+/* For a program that follows each psd_push at once with psd_prefetch and psd_next. A push to a psd
+ * on this host then leaves with the keys, so that psd answers all workers before any takes its
+ * core. */
+void psd_promise_prefetch(psd *handle);
+
 /* Must end the process. `result` is as from psd_result, and `err` is NULL if the job ended well. */
 typedef void psd_quit(void *context, const psd_progress *progress, const char *result,
                       const struct error *err);

@@ -27,7 +27,8 @@ struct psd {
     struct control *control;
     struct session *session; /* NULL until psd_join. */
     bool offered, declaring, declared;
-    psd_quit *quit; /* From psd_on_overstay. */
+    bool prefetches; /* From psd_promise_prefetch. */
+    psd_quit *quit;  /* From psd_on_overstay. */
     void *quit_context;
 
     psd_slot slot;

@@ -167,6 +167,11 @@ void session_flush(struct session *session)
     }
 }
 
+bool session_is_local(const struct session *session)
+{
+    return session->channels[0].link && link_is_shared(session->channels[0].link);
+}
+
 static bool place(void *context, const struct message *header, void **into)
 {
     struct channel *channel = context;

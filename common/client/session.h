@@ -23,6 +23,8 @@ void session_leave(struct session *session);
 
 /* Sends what the core has queued, as far as the sockets take it. */
 void session_flush(struct session *session);
+/* Whether the lead is reached through shared memory. */
+bool session_is_local(const struct session *session);
 
 /* Has the background thread call `overstayed`, from inside the session, once the job has been over
  * for two seconds. NULL takes that back. */

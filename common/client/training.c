@@ -272,9 +272,15 @@ psd_status psd_push_findings(psd *handle, double loss, double metric,
         return handle_misuse(handle, "there is no slot to push; psd_next gives one");
     handle->holds_slot = false;
     client_finish(session_enter(handle->session), loss, metric, findings);
-    session_flush(handle->session);
+    if (!handle->prefetches || !session_is_local(handle->session))
+        session_flush(handle->session);
     session_leave(handle->session);
     return PSD_OK;
+}
+
+void psd_promise_prefetch(psd *handle)
+{
+    handle->prefetches = true;
 }
 
 psd_status psd_push(psd *handle, double loss, double metric)

@@ -297,9 +297,17 @@ VECTORISED static void apply_slopes(float *restrict delta, const float *restrict
     }
 }
 
-static bool is_zero(const float *row, size_t count)
+VECTORISED static bool is_zero(const float *row, size_t count)
 {
     size_t at = 0;
+    for (; at + SUM_LANES <= count; at += SUM_LANES) {
+        int any = 0;
+#pragma GCC unroll 1
+        for (size_t lane = 0; lane < SUM_LANES; lane++)
+            any |= row[at + lane] != 0;
+        if (any)
+            return false;
+    }
     while (at < count && row[at] == 0)
         at++;
     return at == count;
