@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#ifndef BLOCK_BYTES_MIN                    /* The simulator's tables are tiny. */
-#define BLOCK_BYTES_MIN ((size_t)16 << 20) /* Enough for huge pages. */
+#ifndef BLOCK_BYTES_MIN                   /* The simulator's tables are tiny. */
+#define BLOCK_BYTES_MIN ((size_t)4 << 20) /* Enough for huge pages. */
 #endif
 #define MARKS_A_WORD 64
 #define RECORDS_MAX (UINT32_C(15) << 28)
