@@ -89,6 +89,14 @@ static void send_chunks(struct client *client, struct gradient *gradient, int sh
                                   .region = gradient->memory});
 }
 
+static bool has_several_networked(const struct client *client)
+{
+    int count = 0;
+    for (int shard = 0; shard < client->shards && count < 2; shard++)
+        count += !client->links[shard].shared;
+    return count > 1;
+}
+
 static void feed(struct client *client, int shard)
 {
     struct shard_link *link = &client->links[shard];
@@ -114,7 +122,7 @@ static void feed(struct client *client, int shard)
             /* Shards take turns, chunk by chunk. If every worker emptied its gradient into one
              * socket after another, all would crowd one shard's link while the others stood idle.
              */
-            link->congested = link->congested || (!lends && client->shards > 1);
+            link->congested = link->congested || (!lends && has_several_networked(client));
         }
     }
 }

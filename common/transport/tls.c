@@ -10,6 +10,7 @@
 #include "common/transport/stream.h"
 
 #define RECORD_MAX 16384      /* Plain bytes in a record. */
+#define GATHERED_MAX 4096     /* Copying more would cost more than another record. */
 #define BATCH_MIN 2048        /* Bytes in one system call: reads start here, */
 #define BATCH_MAX (96 * 1024) /* and double up to here while they come back full. */
 
@@ -160,18 +161,20 @@ static enum status tls_read(struct stream *stream, struct transfer *transfer, st
 /* Encrypts the next record, from `moved` on. Short parts are gathered to share one. */
 static ssize_t encrypt_record(struct tls *tls, const struct transfer *transfer)
 {
-    char gathered[RECORD_MAX];
+    char gathered[GATHERED_MAX];
     size_t size = 0, skip = transfer->moved;
-    for (size_t i = 0; i < transfer->count && size < RECORD_MAX; i++) {
+    for (size_t i = 0; i < transfer->count; i++) {
         const struct iovec *part = &transfer->parts[i];
         if (skip >= part->iov_len) {
             skip -= part->iov_len;
             continue;
         }
         const char *bytes = (const char *)part->iov_base + skip;
-        size_t length = MIN_OF(part->iov_len - skip, RECORD_MAX - size);
-        if (length == RECORD_MAX)
-            return gnutls_record_send(tls->session, bytes, length);
+        size_t length = part->iov_len - skip;
+        if (length > GATHERED_MAX - size && size == 0)
+            return gnutls_record_send(tls->session, bytes, MIN_OF(length, RECORD_MAX));
+        if (length > GATHERED_MAX - size)
+            break;
         memcpy(gathered + size, bytes, length);
         size += length;
         skip = 0;
