@@ -80,7 +80,7 @@ class ClickWorkload:
                    "initial_accumulator": FIRST_SQUARES}
         return {"cluster": {"ps": ["localhost:0"], "worker": self.workers},
                 "optimizer": {**adagrad, "embeddings": adagrad},
-                "train": {"steps": self.steps, "batch_size": self.batch}}
+                "train": {"steps": self.steps, "batch_size": self.batch, "shuffle": False}}
 
     def job(self) -> Job:
         hidden = [{"units": units, "activation": "relu"} for units in self.hidden]
