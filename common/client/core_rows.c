@@ -55,10 +55,12 @@ static void drop_first(struct delivery *delivery)
         free(rows);
 }
 
-static void put_row(struct outgoing_rows *rows, size_t at, int64_t key, const void *row, int width)
+static void put_rows(struct outgoing_rows *rows, size_t at, const void *keys, const void *values,
+                     size_t count, int width)
 {
-    rows->keys[at] = key;
-    table_copy_row((float *)(rows->keys + rows->count) + at * (size_t)width, row, width);
+    memcpy(rows->keys + at, keys, count * sizeof *rows->keys);
+    memcpy((float *)(rows->keys + rows->count) + at * (size_t)width, values,
+           count * (size_t)width * sizeof(float));
 }
 
 /* A key is in one message only, so their order is of no account. */
@@ -72,7 +74,7 @@ static bool pack_table(struct client *client, struct arena *arena, struct outgoi
         left[shard] = room[shard] = 0;
     for (size_t i = 0; i < sums->set.count; i++)
         left[table_shard_of(sums->set.keys[i], client->shards)]++;
-    for (size_t i = 0; i < sums->set.count; i++) {
+    for (size_t i = 0, run; i < sums->set.count; i += run) {
         int shard = table_shard_of(sums->set.keys[i], client->shards);
         struct outgoing_rows **filling = ends[shard];
         if (room[shard] == 0) {
@@ -84,8 +86,13 @@ static bool pack_table(struct client *client, struct arena *arena, struct outgoi
             rows->next = *filling;
             *filling = rows;
         }
-        put_row(*filling, (*filling)->count - room[shard]--, sums->set.keys[i],
-                sums->rows + i * (size_t)spec->width, spec->width);
+        /* Keys that were looked up together are already in runs by shard. */
+        for (run = 1;
+             run < room[shard] && table_shard_of(sums->set.keys[i + run], client->shards) == shard;)
+            run++;
+        put_rows(*filling, (*filling)->count - room[shard], sums->set.keys + i,
+                 sums->rows + i * (size_t)spec->width, run, spec->width);
+        room[shard] -= run;
     }
     return true;
 }
@@ -132,8 +139,8 @@ static bool pack_first_rows(struct client *client, struct delivery *delivery, in
             return false;
         for (size_t i = delivery->next_first_row, at = 0; at < count; i++)
             if (table_shard_of(first_key(first, i), client->shards) == shard)
-                put_row(delivery->rows, at++, first_key(first, i), first->values + i * row_size,
-                        spec->width);
+                put_rows(delivery->rows, at++, first->keys + i * sizeof(int64_t),
+                         first->values + i * row_size, 1, spec->width);
         delivery->next_first_row = end < first->count ? end : 0;
         delivery->next_table += end == first->count;
     }

@@ -36,7 +36,7 @@ struct table_spec {
             (statement);                                                \
     } while (0)
 
-static inline void table_copy_row(float *restrict to, const void *restrict from, int width)
+static inline void table_copy_row(float *restrict to, const float *restrict from, int width)
 {
     if (width == 16) /* The usual one is worth doing without a call. */
         __builtin_memcpy(to, from, 16 * sizeof *to);
@@ -63,7 +63,7 @@ static inline uint64_t table_mix(int64_t key)
 
 static inline int table_shard_of(int64_t key, int shards)
 {
-    return (int)((table_mix(key) >> 32) * (uint64_t)shards >> 32);
+    return shards == 1 ? 0 : (int)((table_mix(key) >> 32) * (uint64_t)shards >> 32);
 }
 
 /* Of a key and its row. */

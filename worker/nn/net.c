@@ -17,7 +17,7 @@
 #include "worker/nn/denormals.h"
 #include "worker/nn/pairs.h"
 #include "worker/nn/random.h"
-#include "worker/nn/uniform.h"
+#include "worker/nn/thin.h"
 
 /* A large weight gradient is computed in blocks of units, so that one travels while the next is
  * computed. Each block packs the layer's input again, hence only a few. They decide the bits, so
@@ -71,6 +71,12 @@ static enum status lay_out(struct net *net, const struct net_shape *shape, struc
 static bool has_pairs(const struct net *net)
 {
     return net->embeddings.interaction == INTERACTION_FM;
+}
+
+/* Nets without embeddings keep to BLAS, and so keep the bits that they have always had. */
+static bool is_thin(const struct net *net, size_t layer)
+{
+    return layer == 0 && net->embeddings.columns > 0 && net->layers->units <= THIN_UNITS_MAX;
 }
 
 static enum status check_pairs(const struct net *net, struct error *err)
@@ -231,7 +237,10 @@ static struct outputs forward(struct net *net, const float *parameters, const fl
         spread_biases(parameters + layer->biases, layer->units, rows, layer->outputs);
         struct operand weights = layer_weights(layer, parameters);
         struct operand input = layer_input(net, i, features, rows);
-        if (rounding == ROUNDING_UNIFORM)
+        if (is_thin(net, i))
+            thin_forward(weights.values, features, layer->units, layer->inputs, rows,
+                         layer->outputs);
+        else if (rounding == ROUNDING_UNIFORM)
             uniform_multiply(weights.values, input, layer->units, layer->inputs, rows,
                              layer->outputs);
         else
@@ -372,6 +381,12 @@ static void embedded_gradient(struct net *net, const float *parameters, size_t r
     size_t width = net->inputs - net->plain_inputs;
     const float *weights = parameters + net->layers->weights + net->plain_inputs;
     float *delta = net->deltas[0];
+    if (is_thin(net, 0)) {
+        thin_multiply((struct operand){delta, rows, true},
+                      (struct operand){weights, net->inputs, false}, rows, net->layers->units,
+                      width, has_pairs(net), net->embedded_gradient);
+        return;
+    }
     size_t active = 0;
     for (size_t unit = 0; unit < net->layers->units; unit++) {
         if (is_zero(delta + unit * rows, rows))
@@ -406,8 +421,13 @@ double net_gradient(struct net *net, const float *parameters, const struct net_b
         if (has_pairs(net) && i == last)
             pairs_gradient(embedded_inputs(net, batch->features, rows), net->pair_sums, delta,
                            net->embedded_gradient);
-        weight_gradient(layer, layer_input(net, i, batch->features, rows), delta, rows, gradient,
-                        net->moves, listener);
+        if (is_thin(net, i))
+            thin_multiply((struct operand){delta, rows, false},
+                          (struct operand){batch->features, net->inputs, false}, layer->units, rows,
+                          layer->inputs, false, gradient + layer->weights);
+        else
+            weight_gradient(layer, layer_input(net, i, batch->features, rows), delta, rows,
+                            gradient, net->moves, listener);
         if (i > 0)
             multiply(transpose(layer_weights(layer, parameters)),
                      (struct operand){delta, rows, false}, layer->inputs, layer->units, rows, 0,
