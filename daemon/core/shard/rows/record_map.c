@@ -9,7 +9,6 @@
 #define MARKS_A_WORD 64
 #define RECORDS_MAX (UINT32_C(15) << 28)
 #define CACHE_LINE 64
-#define SMALL_INDEX_ENTRIES 32768 /* Below this a partition's spare room is of no account. */
 
 /* psd aborts if its own small allocations fail, so tables must run out of memory before they do. */
 #define HEADROOM_BYTES ((size_t)32 << 20)
@@ -140,13 +139,20 @@ static void place_entry(struct index_partition *partition, uint64_t entry)
     partition->count++;
 }
 
-/* Partitions start at different sizes, so that they fill up in different steps. */
+/* Partitions start at different sizes within a page, so that they fill up in different steps. While
+ * they are small, the mapping of their memory costs more than any spare room in it. */
+static uint64_t next_capacity(uint64_t capacity, size_t index)
+{
+    return capacity == 0      ? 256 + 8 * index
+           : capacity < 4096  ? capacity * 4
+           : capacity < 32768 ? capacity * 2
+                              : capacity * 5 / 4;
+}
+
 static bool grow_partition(struct record_map *map, size_t index)
 {
     struct index_partition *old = &map->partitions[index];
-    uint64_t capacity = old->capacity == 0                    ? RECORD_MAP_PARTITIONS + index
-                        : old->capacity < SMALL_INDEX_ENTRIES ? (uint64_t)old->capacity * 2
-                                                              : (uint64_t)old->capacity * 5 / 4;
+    uint64_t capacity = next_capacity(old->capacity, index);
     struct region *region =
         capacity < UINT32_MAX ? allocate(map, capacity * sizeof(uint64_t)) : NULL;
     if (!region)
