@@ -120,11 +120,11 @@ static json_t *list_variables(const struct requests *requests)
             json_array_append_new(shape, json_integer(variable->shape[axis]));
         json_object_set_new(model, variable->name, shape);
     }
-    json_t *tables = must(json_object());
+    json_t *tables = model_has_tables(&requests->job->model) ? must(json_object()) : NULL;
     for (size_t i = 0; declaration && i < declaration->table_count; i++)
         json_object_set_new(tables, declaration->tables[i].name,
                             json_integer(declaration->tables[i].width));
-    return must(json_pack("{so so so}", "variables", variables, "model", model, "tables", tables));
+    return must(json_pack("{so so so*}", "variables", variables, "model", model, "tables", tables));
 }
 
 static enum status serve(struct requests *requests, struct peer *peer,
