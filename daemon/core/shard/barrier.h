@@ -2,9 +2,6 @@
  * counts and later ones are ignored. A chunk is updated once every slot has it, and a step closes
  * once every chunk is. In async mode later steps' gradients wait here for their turn.
  *
- * A piece may be the sum of a node of the tree. Nodes nest, so a piece either brings nothing new or
- * takes the place of all that it overlaps.
- *
  * Under clipping a chunk that every slot has is only measured, which changes no value. All are
  * updated once the lead has heard from every shard and has given the gradient's scale.
  *
@@ -16,47 +13,8 @@
 #include "daemon/core/documents.h"
 #include "daemon/core/shard/rows/tables.h"
 #include "daemon/core/shard/segments.h"
+#include "daemon/core/shard/tally.h"
 #include "daemon/core/shard/values.h"
-
-struct peer; /* Only compared here. */
-
-/* A slot of a finished push, which has yet to be told its verdict. */
-struct receipt {
-    struct peer *sender; /* NULL once it has gone. */
-    int task, slot;
-    enum verdict verdict;
-    int64_t base; /* The version that it was computed from. */
-};
-
-struct tally_slot {
-    int64_t arrived; /* Chunks. */
-    bool used;       /* Its gradient is part of the update. */
-    struct row_piece *rows;
-};
-
-/* Where one chunk of a slot's gradient came from. */
-struct origin {
-    struct peer *lender; /* NULL if the piece is a buffer of ours. */
-    int task, slot;
-};
-
-/* What has arrived for one step. */
-struct tally {
-    bool open;
-    int64_t step;
-    int slot_count, filled, needed, whole; /* Slots: all, non-empty, wanted, and fully here. */
-    struct slice *slices;
-    struct tally_slot *slots;
-    struct term *pieces;         /* [chunk][slot] */
-    struct origin *origins;      /* Likewise. */
-    int *arrived;                /* Slots, by chunk; -1 once the chunk is in use. */
-    int64_t *ready, ready_count; /* Chunks that can be updated. */
-    bool awaits_scale;
-    int64_t measured; /* Of the ready chunks, into `squares`. */
-    struct squares squares;
-    struct receipt *receipts;
-    size_t receipt_count, receipt_capacity;
-};
 
 struct barrier {
     const struct config *config;
@@ -70,7 +28,7 @@ struct barrier {
     struct tally *tallies;   /* A ring, by step. */
     int depth;
     float *weights;
-    void *spare; /* A stack of free chunk buffers, linked through their first bytes. */
+    struct spares spares;
 };
 
 /* NULL when out of memory. Takes over `tables`, which may be NULL. */
@@ -126,11 +84,5 @@ const struct tally *barrier_close(struct barrier *barrier);
 
 /* The tally of the current step, for seeing what it lacks. */
 const struct tally *barrier_current(struct barrier *barrier);
-
-/* How many slots a checked push adds up. */
-static inline int barrier_slots_in(const struct message *push)
-{
-    return (int)MAX_OF(push->slots, 1);
-}
 
 #endif

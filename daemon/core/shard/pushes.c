@@ -55,7 +55,7 @@ static enum status check_staged_rows(const struct peer *peer, const struct messa
         return STATUS_OK;
     bool follows = next->type == MSG_ROWS ? next->slot >= rows->slot
                                           : next->slot <= rows->first->slot &&
-                                                rows->slot < next->slot + barrier_slots_in(next);
+                                                rows->slot < next->slot + push_slots(next);
     if (rows->step != next->step || !follows)
         return error_set(err, STATUS_INVALID,
                          "a slot's rows were not followed by the end of its push");
@@ -155,7 +155,7 @@ enum status pushes_take(struct intake intake, struct peer *peer, const struct me
     if (!peer->staging && check(barrier, peer, push, err) != STATUS_OK)
         return err->status;
     bool ends = push->offset == barrier->values.range.first;
-    int ended = ends ? barrier_slots_in(push) : 0;
+    int ended = ends ? push_slots(push) : 0;
     if ((peer->unanswered_pushes += ended) >
         4 * (int64_t)barrier->depth * barrier->plan->train_slots + 64)
         return error_set(err, STATUS_INVALID, "too many pushes of the same slots");
