@@ -208,17 +208,16 @@ static void harm(struct process *process)
 void faults_inject(void)
 {
     const struct config *config = &world.scenario.config;
-    if (world.faults_left == 0 || world.lead_has_left || !one_in((uint64_t)world.fault_odds))
-        return;
     const struct job *job = lead_job();
+    /* The moment between storing an outcome and reporting it is short, so it draws the fire. */
+    bool is_reporting = job && (job->state == JOB_ANNOUNCING || job->state == JOB_REPORTING);
+    if (world.faults_left == 0 || world.lead_has_left ||
+        !one_in(is_reporting ? 4 : (uint64_t)world.fault_odds))
+        return;
     if (world.aims_at_ending && !(job && job_step(job) >= world.scenario.last_step - 1))
         return;
     bool harms_shard = config->state.dir && one_in(3);
-    /* The moment between storing an outcome and reporting it is short, so the lead draws the fire.
-     */
-    int targets = job && (job->state == JOB_ANNOUNCING || job->state == JOB_REPORTING)
-                      ? 1
-                      : config->cluster.shards;
+    int targets = is_reporting ? 1 : config->cluster.shards;
     struct process *process =
         harms_shard ? process_find(PROCESS_SHARD, (int)draw((uint64_t)targets))
                     : process_find(PROCESS_WORKER, (int)draw((uint64_t)config_max_workers(config)));
