@@ -83,7 +83,9 @@ int main(int argc, char **argv)
     signal(SIGABRT, on_crash);
     signal(SIGVTALRM, on_crash);
 #ifndef __SANITIZE_ADDRESS__
-    signal(SIGSEGV, on_crash);
+    static char spare_stack[1 << 16]; /* The crash may be an overflow of the usual one. */
+    sigaltstack(&(stack_t){.ss_sp = spare_stack, .ss_size = sizeof spare_stack}, NULL);
+    sigaction(SIGSEGV, &(struct sigaction){.sa_handler = on_crash, .sa_flags = SA_ONSTACK}, NULL);
     signal(SIGFPE, on_crash);
 #endif
 
