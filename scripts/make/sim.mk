@@ -10,11 +10,11 @@ TEST_TARGETS += sim sim-sanitized
 
 # Some thresholds are lowered, so that tiny models get many chunks, pieces, blocks and parts.
 SIM_SCALED := common/job/layout.o common/job/tables.o common/client/core_push.o \
-    daemon/core/shard/rows/record_map.o daemon/core/shard/rows/deltas.o
+    daemon/core/shard/rows/record_map.o daemon/core/shard/rows/deltas.o daemon/core/shard/saving.o
 $(BUILD)/obj/scaled/%.o: %.c Makefile
 	@mkdir -p $(@D)
 	$(COMPILE) -DLAYOUT_CHUNK_MIN=16 -DLAYOUT_TURN=2 -DEARLY_PUSH_MIN=8 -DPIECE_BYTES_SENT=80 \
-	    -DBLOCK_BYTES_MIN=256 -DPART_BYTES=400 -c $< -o $@
+	    -DBLOCK_BYTES_MIN=256 -DPART_BYTES=400 -DAWAIT_UPDATE_US=1000 -c $< -o $@
 
 $(BUILD)/tests/sim: $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard tests/sim/*.c)) \
         $(SIM_SCALED:%=$(BUILD)/obj/scaled/%) \

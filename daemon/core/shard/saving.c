@@ -6,6 +6,12 @@
 
 #define PARTS_UNWRITTEN_MAX 2
 
+/* An update reads the same memory, so a copy made along with it costs half. One that comes this
+ * soon leaves too little idle time to copy in. */
+#ifndef AWAIT_UPDATE_US /* The simulator's steps are short. */
+#define AWAIT_UPDATE_US (100 * MILLISECOND)
+#endif
+
 void saving_drop(struct saving *saving)
 {
     snapshot_free(saving->snapshot);
@@ -63,6 +69,7 @@ enum status saving_begin(struct saving *saving, struct node *node, struct barrie
         return error_set(err, STATUS_FAILED, "not enough memory for a checkpoint");
     }
     saving->snapshot = snapshot;
+    saving->begun_us = node->now_us;
     if ((saving->holds_tables = snapshot->has_tables))
         saving->delta = delta_begin(barrier->tables, snapshot->id);
     return STATUS_OK;
@@ -73,6 +80,13 @@ static void submit(const struct saving *saving, struct node *node, struct disk_j
     job.link = saving->link;
     job.id = saving->snapshot->id;
     node_submit(node, job);
+}
+
+/* A range of one turn is copied at once. */
+static bool should_copy(const struct saving *saving, struct node *node, const struct values *values)
+{
+    return values->copy.next == 0 || values->version > saving->snapshot->id.step ||
+           node_time_has_come(node, saving->begun_us + AWAIT_UPDATE_US);
 }
 
 enum status saving_advance(struct saving *saving, struct node *node, struct barrier *barrier,
@@ -86,11 +100,13 @@ enum status saving_advance(struct saving *saving, struct node *node, struct barr
         saving->holds_tables = !part->is_last;
         submit(saving, node, (struct disk_job){.work = DISK_WRITE_RECORDS, .part = part});
     }
-    if (barrier->values.copy.to)
-        values_go_on_copying(&barrier->values, &node->host.parallel);
-    if (barrier->values.copy.to) {
-        node_yield(node);
-    } else if (saving->snapshot && saving->parts_unwritten == 0) {
+    struct values *values = &barrier->values;
+    if (values->copy.to && should_copy(saving, node, values)) {
+        values_go_on_copying(values, &node->host.parallel);
+        if (values->copy.to && should_copy(saving, node, values))
+            node_yield(node);
+    }
+    if (!values->copy.to && saving->snapshot && saving->parts_unwritten == 0) {
         submit(saving, node, (struct disk_job){.work = DISK_WRITE, .snapshot = saving->snapshot});
         saving->snapshot = NULL;
     }
