@@ -99,8 +99,10 @@ enum status gather_hear(struct gather *gather, int shard, const struct message *
     struct merge *merge = gather_rows(gather, message->id);
     if (merge && message->type == MSG_ROWS)
         return merge_hear(merge, shard, message, err);
-    if (merge)
+    if (merge) {
         gather_drop(gather);
+        return STATUS_OK;
+    }
     if (message->id != gather->id || !(shards->seats[shard].debts & OWES_VALUES))
         return STATUS_OK;
     if (message->type == MSG_SUMMARY)
