@@ -51,36 +51,6 @@ struct client *client_new(const struct config *config, int task, int64_t instanc
     return NULL;
 }
 
-static void drop_offers(struct client *client)
-{
-    for (; client->offer_count > 0; client->offer_count--)
-        free((void *)client->offers[client->offer_count - 1].data);
-}
-
-static void drop_declaration(struct client *client)
-{
-    for (int shard = 0; client->links && shard < client->shards; shard++) {
-        free(client->links[shard].halves);
-        client->links[shard].halves = NULL;
-    }
-    client->host.unshared->destroy(client->first_values);
-    for (size_t i = 0; client->tables && i < client->declaration->table_count; i++) {
-        reading_fini(&client->tables[i].reading);
-        row_sums_fini(&client->tables[i].gradient);
-    }
-    free(client->tables);
-    declaration_free(client->declaration);
-    free(client->slices);
-    free(client->sum.terms);
-    free(client->build);
-    client->facts.declaration = client->declaration = NULL;
-    client->first_values = NULL;
-    client->tables = NULL;
-    client->slices = NULL;
-    client->sum.terms = NULL;
-    client->build = NULL;
-}
-
 void client_free(struct client *client)
 {
     if (!client)
@@ -89,8 +59,8 @@ void client_free(struct client *client)
     gradient_free(client, client->computing);
     for (int i = 0; i < 2; i++)
         client->host.unshared->destroy(client->replicas[i].memory);
-    drop_declaration(client);
-    drop_offers(client);
+    model_drop(client);
+    model_drop_offers(client);
     free(client->facts.result);
     free(client->offers);
     free(client->offer);
@@ -111,14 +81,6 @@ void client_set_time(struct client *client, int64_t now_us)
     client->real_now_us = now_us;
 }
 
-void client_send(struct client *client, int shard, const struct message *message)
-{
-    struct shard_link *link = &client->links[shard];
-    if (link->stage >= LINK_GREETING &&
-        client->host.send(client->host.context, shard, message) >= SEND_WINDOW_BYTES)
-        link->congested = true;
-}
-
 static void close_links(struct client *client, int first)
 {
     for (int shard = first; shard < client->shards; shard++) {
@@ -137,7 +99,7 @@ static void hang_up(struct client *client)
     push_drop(client);
 }
 
-void client_fail(struct client *client, const struct error *why)
+static void client_fail(struct client *client, const struct error *why)
 {
     if (!client->facts.over)
         client->facts.error = *why;
@@ -175,7 +137,7 @@ static void start_over(struct client *client, int shard, const char *why)
         client_send(client, 0, &(struct message){.type = MSG_LEAVE});
     hang_up(client);
     if (!client->facts.offers)
-        drop_offers(client);
+        model_drop_offers(client);
 }
 
 void client_lost(struct client *client, int shard, const struct error *why)
@@ -232,128 +194,17 @@ void client_dial_failed(struct client *client, int shard, const struct error *wh
     }
 }
 
-static enum status introduce(struct client *client, struct error *err)
-{
-    if (client->links[0].stage != LINK_ACCEPTED)
-        return STATUS_OK;
-    if (client->offer && !client->offer_sent)
-        client_send(client, 0,
-                    &(struct message){.type = MSG_OFFER,
-                                      .task = client->facts.task,
-                                      .payload = client->offer,
-                                      .size = (int64_t)client->offer_size});
-    client->offer_sent = client->offer != NULL;
-    if (!client->declaration)
-        return STATUS_OK;
-    const char *lacking =
-        client->declaration->table_count > 0 && !client->lead_takes_tables ? "embedding tables"
-        : declaration_is_extended(client->declaration) && !client->lead_takes_extended
-            ? "frozen variables and aliases"
-            : NULL;
-    if (lacking) {
-        error_record(err, STATUS_REFUSED, "psd 0 is too old for %s", lacking);
-        client_fail(client, err);
-        return STATUS_OK;
-    }
-    char *text = json_dumps(client->declaration->json, JSON_COMPACT);
-    if (!text)
-        return error_no_memory(err);
-    client_send(client, 0,
-                &(struct message){.type = MSG_DECLARE,
-                                  .text = client->build,
-                                  .payload = text,
-                                  .size = (int64_t)strlen(text)});
-    free(text);
-    return STATUS_OK;
-}
-
-static void *duplicate(const void *data, size_t size)
-{
-    char *copy = calloc(size + 1, 1);
-    return copy && size ? memcpy(copy, data, size) : copy;
-}
-
-enum status client_offer(struct client *client, const void *data, size_t size, struct error *err)
-{
-    client->offers = calloc((size_t)client->config->cluster.workers, sizeof *client->offers);
-    client->offer = client->offers ? duplicate(data, size) : NULL;
-    client->offer_size = size;
-    return client->offer ? introduce(client, err) : error_no_memory(err);
-}
-
-static bool use_slots(struct client *client, int slots)
-{
-    plan_set_slots(&client->plan, client->config, slots);
-    size_t count = (size_t)plan_slots(&client->plan, SET_TRAIN);
-    free(client->slices);
-    free(client->sum.terms);
-    client->slices = calloc(count, sizeof *client->slices);
-    client->sum.terms = calloc(count, sizeof *client->sum.terms);
-    return client->slices && client->sum.terms;
-}
-
-enum status client_declare(struct client *client, struct declaration *declaration,
-                           const float *first_values, const struct first_rows *first_rows,
-                           const char *build, struct error *err)
-{
-    size_t size = (size_t)declaration_size(declaration) * sizeof(float);
-    client->facts.declaration = client->declaration = declaration;
-    client->facts.plan = &client->plan;
-    plan_init(&client->plan, client->config, declaration);
-    client->facts.progress.steps = client->plan.steps;
-    client->facts.progress.epochs = plan_epochs(&client->plan);
-    client->build = strdup(build ? build : "");
-
-    client->first_values = client->host.unshared->create(size);
-    client->tables = calloc(declaration->table_count + 1, sizeof *client->tables);
-    bool allocated = use_slots(client, client->config->sync.slots) && client->build &&
-                     client->first_values && client->tables;
-    for (size_t i = 0; allocated && i < declaration->table_count; i++)
-        client->tables[i].first = first_rows[i];
-    for (int shard = 0; allocated && shard < client->shards; shard++) {
-        struct shard_link *link = &client->links[shard];
-        link->range = declaration_range(declaration, shard, client->shards);
-        if (client->config->cluster.bf16)
-            allocated =
-                (link->halves = calloc((size_t)link->range.chunk, sizeof *link->halves)) != NULL;
-    }
-    if (!allocated) {
-        error_record(err, STATUS_FAILED, "out of memory");
-        client_fail(client, err);
-        return STATUS_FAILED;
-    }
-    if (size > 0)
-        memcpy(client->first_values->base, first_values, size);
-    return introduce(client, err);
-}
-
 bool client_retract(struct client *client)
 {
     struct client_facts *facts = &client->facts;
     if (!client->declaration || facts->error.status != STATUS_REFUSED || facts->welcomed ||
         facts->result)
         return false;
-    drop_declaration(client);
+    model_drop(client);
     facts->over = false;
-    facts->error.status = STATUS_OK;
+    facts->error.status = client->fault.status = STATUS_OK;
     restart_deadline(client);
     return true;
-}
-
-static enum status receive_offer(struct client *client, const struct message *offer,
-                                 struct error *err)
-{
-    if (client->facts.offers) /* Again, after a redial. */
-        return STATUS_OK;
-    if (!client->offer || offer->task != client->offer_count)
-        return error_set(err, STATUS_FAILED, "offers came out of order");
-    void *copy = duplicate(offer->payload, (size_t)offer->size);
-    if (!copy)
-        return error_no_memory(err);
-    client->offers[client->offer_count++] = (psd_bytes){copy, (size_t)offer->size};
-    if (client->offer_count == client->config->cluster.workers)
-        client->facts.offers = client->offers;
-    return STATUS_OK;
 }
 
 static enum status receive_welcome(struct client *client, int shard, const struct message *welcome,
@@ -368,7 +219,7 @@ static enum status receive_welcome(struct client *client, int shard, const struc
     link->takes_sums = welcome->sums;
     if (shard == 0) {
         if (welcome->slots > 0 && welcome->slots <= CONFIG_SLOTS_MAX &&
-            !use_slots(client, (int)welcome->slots))
+            !model_use_slots(client, (int)welcome->slots))
             return error_no_memory(err);
         client->generation = welcome->generation;
         client->facts.welcomed = true;
@@ -388,7 +239,7 @@ static enum status receive_outcome(struct client *client, const struct message *
                                    struct error *err)
 {
     struct client_facts *facts = &client->facts;
-    if (!(facts->result = duplicate(outcome->payload, (size_t)outcome->size)))
+    if (!(facts->result = payload_copy(outcome->payload, (size_t)outcome->size)))
         return error_no_memory(err);
     bool known = outcome->status >= STATUS_OK && outcome->status <= STATUS_REFUSED;
     error_record(&facts->error, known ? (enum status)outcome->status : STATUS_FAILED,
@@ -432,9 +283,9 @@ static enum status receive_from_lead(struct client *client, const struct message
         client->lead_takes_extended = message->extended;
         client->lead_takes_tables = message->tables;
         client->offer_sent = false;
-        return introduce(client, err);
+        return model_introduce(client, err);
     case MSG_OFFER:
-        return receive_offer(client, message, err);
+        return model_receive_offer(client, message, err);
     case MSG_OUTCOME:
         return receive_outcome(client, message, err);
     case MSG_EPOCH:
@@ -538,8 +389,8 @@ static void tick(struct client *client)
 
 int64_t client_advance(struct client *client)
 {
-    if (client->lacks_memory && !client->facts.over)
-        client_fail(client, &(struct error){STATUS_FAILED, "out of memory"});
+    if (client->fault.status != STATUS_OK && !client->facts.over)
+        client_fail(client, &client->fault);
     if (!client->facts.over && client->now_us >= client->next_tick_us)
         tick(client);
     if (client->facts.over)

@@ -75,12 +75,6 @@ static void send_keys(struct client *client, size_t table, const size_t *ends)
     }
 }
 
-bool reading_has_keys(const struct reading *reading, const int64_t *keys, size_t count)
-{
-    return reading->id && reading->count == count &&
-           memcmp(reading->asked, keys, count * sizeof *keys) == 0;
-}
-
 static bool is_asked(const struct reading *reading, const struct task *task, const int64_t *keys,
                      size_t count)
 {

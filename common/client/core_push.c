@@ -202,7 +202,7 @@ static void begin_sum(struct client *client, struct gradient *whole, int slots, 
 float *push_begin(struct client *client, const struct work *work, int run, int64_t base)
 {
     struct sum *sum = &client->sum;
-    if (client->lacks_memory)
+    if (client->fault.status != STATUS_OK)
         return NULL;
     if (sum->whole &&
         (sum->whole->step != work->step || sum->whole->slot + sum->begun != work->slot))
@@ -290,7 +290,7 @@ void push_end(struct client *client, double loss)
     if (!whole) { /* The links were lost while it was being computed. */
         gradient_free(client, client->computing);
     } else if (!rows_pack(client, whole, client->computing->slot)) {
-        client->lacks_memory = true;
+        client_lack_memory(client);
     } else if (!computes_last_slot(client)) {
         hold(client, loss);
     } else {

@@ -151,7 +151,8 @@ bool rows_send_next(struct client *client, struct gradient *gradient, int shard)
 {
     struct delivery *delivery = &gradient->deliveries[shard];
     if (gradient->step == STEP_INIT && !pack_first_rows(client, delivery, shard)) {
-        client->lacks_memory = client->links[shard].congested = true;
+        client_lack_memory(client);
+        client->links[shard].congested = true;
         return true;
     }
     struct outgoing_rows *rows = delivery->rows;

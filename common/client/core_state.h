@@ -1,7 +1,10 @@
-/* The client core's state, shared by its parts: core.c keeps the session, core_work.c the slots and
- * their values, core_push.c the gradients, core_lookup.c and core_rows.c the same for tables. */
+/* The client core's state, shared by its parts: core.c keeps the session, core_model.c the
+ * declaration, core_work.c the slots and their values, core_push.c the gradients, core_lookup.c and
+ * core_rows.c the same for tables. */
 #ifndef PSD_CLIENT_CORE_STATE_H
 #define PSD_CLIENT_CORE_STATE_H
+
+#include <string.h>
 
 #include "common/base/util.h"
 #include "common/client/core.h"
@@ -9,6 +12,7 @@
 #include "common/job/key_set.h"
 #include "common/job/layout.h"
 #include "common/job/tree.h"
+#include "common/wire/pacing.h"
 
 struct shard_link {
     enum { LINK_DOWN, LINK_DIALLING, LINK_GREETING, LINK_ACCEPTED, LINK_WELCOMED } stage;
@@ -150,12 +154,40 @@ struct client {
     struct sum sum;            /* A lone slot is one too. */
     struct gradient *outgoing; /* Oldest first. */
     struct gradient *spare;
-    bool lacks_memory; /* Found in mid-push, where the gradients cannot be dropped. */
+    struct error fault; /* Met by one of the parts; core.c then ends the session with it. */
 };
 
-/* core.c */
-void client_send(struct client *client, int shard, const struct message *message);
-void client_fail(struct client *client, const struct error *why);
+static inline void client_send(struct client *client, int shard, const struct message *message)
+{
+    struct shard_link *link = &client->links[shard];
+    if (link->stage >= LINK_GREETING &&
+        client->host.send(client->host.context, shard, message) >= SEND_WINDOW_BYTES)
+        link->congested = true;
+}
+
+static inline void client_lack_memory(struct client *client)
+{
+    error_record(&client->fault, STATUS_FAILED, "out of memory");
+}
+
+static inline bool reading_has_keys(const struct reading *reading, const int64_t *keys,
+                                    size_t count)
+{
+    return reading->id && reading->count == count &&
+           memcmp(reading->asked, keys, count * sizeof *keys) == 0;
+}
+
+/* core_model.c */
+/* Sends whichever of the two there is, once the lead has accepted this worker. */
+enum status model_introduce(struct client *client, struct error *err);
+enum status model_receive_offer(struct client *client, const struct message *offer,
+                                struct error *err);
+/* False when out of memory. */
+bool model_use_slots(struct client *client, int slots);
+void model_drop_offers(struct client *client);
+void model_drop(struct client *client);
+/* With a terminator. NULL when out of memory. */
+void *payload_copy(const void *data, size_t size);
 
 /* core_work.c */
 enum status work_assign(struct client *client, const struct message *assign, struct error *err);
@@ -171,7 +203,7 @@ void work_drop(struct client *client);
 enum status lookup_receive(struct client *client, const struct message *found, struct error *err);
 /* With 0, all come to nothing. */
 void lookup_gone(struct client *client, int64_t id);
-bool reading_has_keys(const struct reading *reading, const int64_t *keys, size_t count);
+
 void reading_fini(struct reading *reading);
 
 /* core_rows.c */

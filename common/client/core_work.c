@@ -290,7 +290,7 @@ bool client_take(struct client *client, struct work *work)
     task.work.values = replica->values;
     if (task.work.kind == WORK_TRAIN) {
         if (!(task.work.gradient = push_begin(client, &task.work, task.run, replica->step))) {
-            client_fail(client, &(struct error){STATUS_FAILED, "out of memory"});
+            client_lack_memory(client);
             return false;
         }
         if (!is_training(client) || client->current.work.step != task.work.step)
@@ -323,7 +323,7 @@ static void send_score(struct client *client, double loss, double metric,
     score.size = (int64_t)(count * sizeof(double) + ranking_size);
     double *payload = malloc((size_t)score.size + 1);
     if (!(score.payload = payload)) {
-        client_fail(client, &(struct error){STATUS_FAILED, "out of memory"});
+        client_lack_memory(client);
         return;
     }
     for (size_t i = 0; i < count; i++)
