@@ -99,7 +99,10 @@ enum status stored_table_open(struct stored_table *table, const char *path, cons
     struct probe probe;
     enum status status = probe_init(&probe, path, err);
     if (status == STATUS_OK && !entry_of(&probe, name, TABLE_KEYS_SUFFIX))
-        status = error_set(err, STATUS_INVALID, "%s has no embedding table \"%s\"", path, name);
+        status = error_set(
+            err, STATUS_INVALID,
+            "%s has no embedding table \"%s\"; psd-worker names a column's embeddings.COLUMN", path,
+            name);
     if (status == STATUS_OK && !find_table(&probe, name, table))
         status = error_set(err, STATUS_INVALID,
                            "%s: the embedding table \"%s\" is malformed or cut short", path, name);

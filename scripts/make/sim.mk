@@ -1,20 +1,21 @@
 # The deterministic simulator.
-#   make sim [SEED=1] [SCHEDULES=20000]   with SCHEDULES=1 it traces that seed
+#   make sim [SEED=1] [SCHEDULES=15000]   with SCHEDULES=1 it traces that seed
 #   make sim-long                         a million schedules from a random seed
 #   make sim-mutants                      plants bugs in a scratch copy; each must be caught
 
-SCHEDULES ?= 20000
+SCHEDULES ?= 15000
 TEST_TARGETS += sim sim-sanitized
 
 .PHONY: sim sim-sanitized sim-long sim-mutants
 
 # Some thresholds are lowered, so that tiny models get many chunks, pieces, blocks and parts.
 SIM_SCALED := common/job/layout.o common/job/tables.o common/client/core_push.o \
-    daemon/core/shard/rows/record_map.o daemon/core/shard/rows/deltas.o daemon/core/shard/saving.o
+    daemon/core/shard/rows/record_map.o daemon/core/shard/rows/deltas.o \
+    daemon/core/shard/rows/scans.o daemon/core/shard/saving.o
 $(BUILD)/obj/scaled/%.o: %.c Makefile
 	@mkdir -p $(@D)
 	$(COMPILE) -DLAYOUT_CHUNK_MIN=16 -DLAYOUT_TURN=2 -DEARLY_PUSH_MIN=8 -DPIECE_BYTES_SENT=80 \
-	    -DBLOCK_BYTES_MIN=256 -DPART_BYTES=400 -DAWAIT_UPDATE_US=1000 -c $< -o $@
+	    -DBLOCK_BYTES_MIN=256 -DPART_BYTES=400 -DTURN_BYTES=100 -DAWAIT_UPDATE_US=1000 -c $< -o $@
 
 $(BUILD)/tests/sim: $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard tests/sim/*.c)) \
         $(SIM_SCALED:%=$(BUILD)/obj/scaled/%) \

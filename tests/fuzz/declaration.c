@@ -39,7 +39,8 @@ static void check_tiling(const struct declaration *declaration)
             declaration_find(declaration, alias->name) != alias)
             abort();
     }
-    if (end != declaration_size(declaration) || declaration->total < 1 || end > PARAMETERS_MAX)
+    if (end != declaration_size(declaration) ||
+        (declaration->total < 1 && declaration->table_count == 0) || end > PARAMETERS_MAX)
         abort();
 }
 

@@ -97,7 +97,7 @@ MUTANTS = [
     ("the undo map has a gradient for a key without a row", ROWS + "table.c",
      "memset(gradients[moving], 0, values_size(table));", ";"),
     ("a row that the version before still needs is swept", ROWS + "table.c",
-     "kind, table->version - 1);", "kind, table->version);"),
+     "*at), table->version - 1))", "*at), table->version))"),
     ("a look-up of the next version is answered from this one", ROWS + "lookups.c",
      "if (lookup->step > tables->version) {", "if (lookup->step > tables->version + 1) {"),
     ("an expired count still counts", ROWS + "table.c",
@@ -105,6 +105,8 @@ MUTANTS = [
      "living(table, MAP_COUNTS, count_number, 0);"),
     ("the best rows expire while training goes on", ROWS + "table.c",
      "kind == MAP_ROWS && table->best != NO_BEST;", "false;"),
+    ("a restore loses a best row that has since expired", ROWS + "table.c",
+     "kind == MAP_BEST && !restore_logged_row(table, stored)", "false"),
     ("a slot's rows count once for each copy of it", SHARD + "tally.c",
      "if (is_new) tally->slots[slot].rows = own; else",
      "if (own && tally->slots[slot].rows) { own->next = tally->slots[slot].rows; } "

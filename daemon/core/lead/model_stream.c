@@ -47,8 +47,9 @@ static void send_piece(struct model_stream *stream, struct message piece)
     piece.id = stream->id;
     piece.step = stream->step;
     peer_send(stream->peer, &piece);
-    /* The ending cannot wait long for a slow reader, which may ask again afterwards. */
-    if (stream->job->state != JOB_GATHERING)
+    /* The ending cannot wait long for a slow reader of the variables, which may ask again
+     * afterwards. */
+    if (stream->job->state != JOB_GATHERING || piece.type == MSG_ROWS)
         stream->fed_us = stream->job->node->now_us;
 }
 

@@ -43,6 +43,8 @@ enum status output_write_rows(struct output *output, bool *is_written, struct er
              !model_has_tables(gather->model) || !gather->shards->node->config->train.output))
         return STATUS_OK;
     struct merge *merge = gather_rows(gather, output->reading);
+    if (!merge && gather->merge) /* A client's export goes first, for as long as it keeps up. */
+        return STATUS_OK;
     merge = merge ? merge : begin(output);
     struct output_rows rows;
     for (size_t room; (room = merge_room(merge, &rows.table)) > 0;) {

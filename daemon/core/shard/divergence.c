@@ -75,6 +75,7 @@ enum status divergence_explain(const struct barrier *barrier, const struct tally
     }
     error_prefix(err, "training diverged at step %" PRId64, tally->step);
     text_append(err->text, sizeof err->text,
-                "; try a lower optimizer.learning_rate, or normalised data");
+                "; try a lower optimizer.learning_rate%s, or normalised data",
+                barrier->tables ? " or optimizer.embeddings.learning_rate" : "");
     return STATUS_FAILED;
 }

@@ -30,6 +30,7 @@ static void drop_model(struct shard *shard)
         forget_traffic(shard, peer);
     drop_restored(shard);
     scan_drop(&shard->scan);
+    shard->scan.is_owed = false;
     barrier_free(shard->barrier);
     saving_drop(&shard->saving);
     shard->barrier = NULL;
@@ -269,7 +270,7 @@ static enum status hear_of_rows(struct shard *shard, struct peer *peer,
     enum status status =
         message->type == MSG_ROWS     ? pushes_take_rows(intake_of(shard), peer, message, err)
         : message->type == MSG_LOOKUP ? lookups_take(tables, peer, message, err)
-                                      : scans_answer(&shard->scan, tables, peer, message, err);
+                                      : scans_take(&shard->scan, tables, peer, message, err);
     if (status != STATUS_FAILED)
         return status;
     shard_fail(shard, err);
@@ -417,6 +418,8 @@ bool shard_advance(struct shard *shard)
         pulls_feed(barrier, shard->lead);
     if (status == STATUS_OK && barrier->tables)
         status = lookups_answer(barrier->tables, shard->node, &err);
+    if (status == STATUS_OK && barrier->tables)
+        status = scans_advance(&shard->scan, barrier->tables, shard->lead, &err);
     if (status != STATUS_OK)
         shard_fail(shard, &err);
     return updates || status != STATUS_OK;

@@ -5,7 +5,7 @@
 #include "common/transport/regions.h"
 #include "daemon/core/alloc.h"
 #include "daemon/core/shard/rows/key_order.h"
-#include "daemon/core/shard/rows/record_map.h"
+#include "daemon/core/shard/rows/table.h"
 
 static int64_t key_of(size_t index)
 {
@@ -132,4 +132,32 @@ Test(tables, place_keys_and_start_rows_as_they_always_have)
     table_first_values(&(struct table_spec){.width = 7, .scale = 2}, 0, 0, 0, row);
     for (int i = 0; i < 7; i++)
         cr_assert_eq(row[i], ((float)(int16_t)(bits[i / 2] >> i % 2 * 16) + 0.5f) * 0x1p-14f);
+}
+
+Test(table, sweeps_what_expires_after_the_best_version_and_keeps_what_that_had)
+{
+    enum { KEYS = 50 };
+    static const struct table_spec spec = {"t", 1, 0, .min_count = 1, .expire_steps = 2};
+    struct config config = {.optimizer.embeddings.kind = ROWS_SGD};
+    struct row_step step = row_step_prepare(&config.optimizer.embeddings, 1, 1, 1);
+    struct table table;
+    table_init(&table, &spec, 0, &config, &private_regions);
+    int64_t keys[KEYS];
+    float rows[KEYS];
+    for (int64_t version = 0; version < 100; version++) {
+        for (int64_t i = 0; i < KEYS; i++) { /* Half are the last step's, and half are new. */
+            keys[i] = version * KEYS / 2 + i;
+            rows[i] = -1;
+        }
+        key_set_clear(&table.step.set);
+        cr_assert(row_sums_reserve(&table.step, KEYS, 1));
+        row_sums_add(&table.step, keys, KEYS, rows, 1, 1, 1);
+        cr_assert_eq(table_apply(&table, &step), TABLE_FINE);
+        if (version == 0)
+            table_keep_best(&table);
+    }
+    cr_assert_leq(table.maps[MAP_ROWS].count, 4 * KEYS);
+    table_read(&table, table.best, false, (int64_t[]){0, KEYS - 1, KEYS}, 3, rows);
+    cr_assert(rows[0] == 1 && rows[1] == 1 && rows[2] == 0);
+    table_fini(&table);
 }

@@ -133,8 +133,10 @@ static bool find_room(struct tables *tables, struct lookup *lookup)
 {
     size_t size = elements_of(tables, lookup) * sizeof(float), parity = (size_t)lookup->step % 2;
     if (lookup->trains && lookup->step >= tables->oldest) {
-        if (tables->answered_steps[parity] != lookup->step)
+        if (tables->answered_steps[parity] != lookup->step) {
+            peers_spill(lookup->peer->node, lookup->step - 1);
             arena_empty(&tables->answers[parity], tables->shareable);
+        }
         tables->answered_steps[parity] = lookup->step;
         if ((lookup->rows = arena_take(&tables->answers[parity], size)))
             lookup->region = tables->answers[parity].region;

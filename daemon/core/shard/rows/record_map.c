@@ -249,8 +249,13 @@ struct record *record_map_touch(struct record_map *map, uint32_t number, int64_t
 
 void record_map_mark_all(struct record_map *map)
 {
-    for (uint32_t number = 0; number < map->count; number++)
-        swap_mark(map, number, true);
+    for (uint32_t number = 0; number < map->count;) {
+        struct record_place place = record_map_locate(map, number);
+        size_t run = MIN_OF(MIN_OF(place.block_size, MARKS_A_WORD), map->count - number);
+        map->blocks[place.block].changed[place.index / MARKS_A_WORD] =
+            UINT64_MAX >> (MARKS_A_WORD - run);
+        number += (uint32_t)run;
+    }
 }
 
 uint32_t record_map_take_changed(struct record_map *map, uint32_t from)

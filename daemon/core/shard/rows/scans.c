@@ -3,30 +3,16 @@
 #include <string.h>
 
 #define FETCHED_AHEAD 16
+#ifndef TURN_BYTES /* The simulator's tables are tiny. */
+#define TURN_BYTES ((size_t)16 << 20)
+#endif
 
 void scan_drop(struct scan *scan)
 {
+    free(scan->summaries);
     free(scan->order.items);
     free(scan->order.pivots);
-    *scan = (struct scan){0};
-}
-
-static void summarise(const struct tables *tables, int64_t version, struct peer *lead, int64_t id)
-{
-    struct table_summary summaries[TABLES_MAX] = {0};
-    for (const struct table *it = tables->all; it < tables->all + tables->count; it++) {
-        const struct record_map *rows = &it->maps[MAP_ROWS];
-        for (uint32_t number = 0; number < rows->count; number++) {
-            const float *values = table_values(it, number, version);
-            if (values)
-                table_summary_add(&summaries[it->index], record_map_at(rows, number)->key, values,
-                                  it->spec->width);
-        }
-    }
-    peer_send(lead, &(struct message){.type = MSG_SUMMARY,
-                                      .id = id,
-                                      .payload = summaries,
-                                      .size = (int64_t)(tables->count * sizeof *summaries)});
+    *scan = (struct scan){scan->request, scan->is_owed, .table = (size_t)scan->request.table};
 }
 
 /* Each of these was a row at that version. */
@@ -54,31 +40,6 @@ static bool send_rows(const struct table *table, int64_t version, const struct k
     return true;
 }
 
-static bool begin(struct scan *scan, const struct table *table, int64_t version, int64_t id)
-{
-    const struct record_map *rows = &table->maps[MAP_ROWS];
-    scan_drop(scan);
-    struct keyed *items = malloc(((size_t)rows->count + 1) * sizeof *items);
-    if (!items)
-        return false;
-    *scan = (struct scan){id, (int64_t)table->index, version, .order.items = items};
-    for (uint32_t number = 0; number < rows->count; number++)
-        if (table_values(table, number, version))
-            items[scan->order.count++] = (struct keyed){record_map_at(rows, number)->key, number};
-    return true;
-}
-
-static bool go_on(struct scan *scan, const struct table *table, struct peer *lead)
-{
-    size_t count = MIN_OF(scan->order.count - scan->sent, table_piece_rows(table->spec));
-    key_order_sort_to(&scan->order, scan->sent + count);
-    bool is_sent =
-        send_rows(table, scan->version, scan->order.items + scan->sent, count, lead, scan->id);
-    if ((scan->sent += count) == scan->order.count)
-        scan_drop(scan);
-    return is_sent;
-}
-
 static bool find(const struct table *table, int64_t version, const struct message *request,
                  struct peer *lead)
 {
@@ -94,26 +55,110 @@ static bool find(const struct table *table, int64_t version, const struct messag
     return send_rows(table, version, found, count, lead, request->id);
 }
 
-enum status scans_answer(struct scan *scan, const struct tables *tables, struct peer *lead,
-                         const struct message *request, struct error *err)
+static int64_t version_of(const struct tables *tables, const struct message *request)
+{
+    return tables_version_of(tables, request->step, (enum view)request->view);
+}
+
+static void say_gone(struct peer *lead, const struct message *request)
+{
+    peer_send(lead, &(struct message){.type = MSG_GONE, .id = request->id});
+}
+
+enum status scans_take(struct scan *scan, const struct tables *tables, struct peer *lead,
+                       const struct message *request, struct error *err)
 {
     if (!tables || request->table < 0 || (size_t)request->table >= tables->count ||
         request->step > tables->version)
         return error_set(err, STATUS_INVALID, "asked for rows that do not exist");
-    const struct table *table = &tables->all[request->table];
-    int64_t version = tables_version_of(tables, request->step, (enum view)request->view);
-    bool continues = request->type == MSG_SCAN && request->offset > 0, has_memory = true;
-    if (request->step < tables->oldest ||
-        (continues && (scan->id != request->id || scan->table != request->table)))
-        peer_send(lead, &(struct message){.type = MSG_GONE, .id = request->id});
-    else if (request->type == MSG_SUMMARISE)
-        summarise(tables, version, lead, request->id);
-    else if (request->type == MSG_FIND)
-        has_memory = find(table, version, request, lead);
-    else
-        has_memory =
-            (continues || begin(scan, table, version, request->id)) && go_on(scan, table, lead);
-    if (has_memory)
+    if (request->type == MSG_FIND) {
+        if (request->step < tables->oldest)
+            say_gone(lead, request);
+        else if (!find(&tables->all[request->table], version_of(tables, request), request, lead))
+            return tables_out_of_memory(tables, err);
         return STATUS_OK;
-    return tables_out_of_memory(tables, err);
+    }
+    const struct message *last = &scan->request;
+    bool goes_on = request->type == MSG_SCAN && last->type == MSG_SCAN && request->id == last->id &&
+                   request->table == last->table && request->step == last->step &&
+                   request->view == last->view;
+    scan->request =
+        (struct message){request->type,         .id = request->id,       .step = request->step,
+                         .view = request->view, .table = request->table, .offset = request->offset};
+    scan->is_owed = true;
+    if (!goes_on)
+        scan_drop(scan);
+    return STATUS_OK;
+}
+
+/* Adds a turn's worth of the table's rows to its summary, or else to those to be put in order.
+ * Returns whether it has been through them all. */
+static bool pass_over(struct scan *scan, const struct table *table, int64_t version)
+{
+    const struct record_map *rows = &table->maps[MAP_ROWS];
+    for (size_t left = TURN_BYTES / rows->stride + 1; scan->next < rows->count && left > 0;
+         scan->next++, left--) {
+        const float *values = table_values(table, scan->next, version);
+        int64_t key = record_map_at(rows, scan->next)->key;
+        if (values && scan->summaries)
+            table_summary_add(&scan->summaries[table->index], key, values, table->spec->width);
+        else if (values)
+            scan->order.items[scan->order.count++] = (struct keyed){key, scan->next};
+    }
+    return scan->next == rows->count;
+}
+
+static void summarise(struct scan *scan, const struct tables *tables, struct peer *lead)
+{
+    scan->summaries =
+        scan->summaries ? scan->summaries : ALLOC(struct table_summary, tables->count);
+    if (!pass_over(scan, &tables->all[scan->table], version_of(tables, &scan->request)))
+        return;
+    scan->next = 0;
+    if ((scan->is_owed = ++scan->table < tables->count))
+        return;
+    peer_send(lead, &(struct message){.type = MSG_SUMMARY,
+                                      .id = scan->request.id,
+                                      .payload = scan->summaries,
+                                      .size = (int64_t)(tables->count * sizeof *scan->summaries)});
+    scan_drop(scan);
+}
+
+/* False when out of memory. */
+static bool send_in_order(struct scan *scan, const struct table *table, int64_t version,
+                          struct peer *lead)
+{
+    struct key_order *order = &scan->order;
+    if (!order->items &&
+        !(order->items = malloc(((size_t)table->maps[MAP_ROWS].count + 1) * sizeof *order->items)))
+        return false;
+    if (!pass_over(scan, table, version))
+        return true;
+    size_t count = MIN_OF(order->count - scan->sent, table_piece_rows(table->spec));
+    key_order_sort_to(order, scan->sent + count);
+    bool is_sent =
+        send_rows(table, version, order->items + scan->sent, count, lead, scan->request.id);
+    scan->is_owed = false;
+    if ((scan->sent += count) == order->count)
+        scan_drop(scan);
+    return is_sent;
+}
+
+enum status scans_advance(struct scan *scan, const struct tables *tables, struct peer *lead,
+                          struct error *err)
+{
+    const struct message *request = &scan->request;
+    if (!scan->is_owed)
+        return STATUS_OK;
+    if (request->step < tables->oldest || (size_t)request->offset != scan->sent) {
+        scan->is_owed = false;
+        say_gone(lead, request);
+    } else if (request->type == MSG_SUMMARISE) {
+        summarise(scan, tables, lead);
+    } else if (!send_in_order(scan, &tables->all[scan->table], version_of(tables, request), lead)) {
+        return tables_out_of_memory(tables, err);
+    }
+    if (scan->is_owed)
+        node_yield(lead->node);
+    return STATUS_OK;
 }

@@ -69,6 +69,30 @@ static bool is_spent(const struct table *table, const struct record *count)
     return number != RECORD_NONE && record_map_at(rows, number)->version > count->version;
 }
 
+/* Whether a record is dead in every version from `version` on, and in the best. A row whose best
+ * values are in the log stays, as the log is reached through it. */
+static bool is_dead(const struct table *table, enum map_kind kind, const struct record *record,
+                    int64_t version)
+{
+    if (record->version < table_floor(table, kind, version))
+        return true;
+    return kind == MAP_ROWS && record->version > table->best &&
+           record->version < table_expiry_floor(table->spec, version) &&
+           record_map_find(&table->maps[MAP_BEST], record->key) == RECORD_NONE;
+}
+
+/* The rows come before the log, so an expired one that the log needs has been passed over. */
+static bool restore_logged_row(struct table *table, const struct record *logged)
+{
+    struct record_map *rows = &table->maps[MAP_ROWS];
+    if (record_map_find(rows, logged->key) != RECORD_NONE)
+        return true;
+    uint32_t number = record_map_add(rows, logged->key);
+    if (number != RECORD_NONE)
+        record_map_at(rows, number)->version = logged->version;
+    return number != RECORD_NONE;
+}
+
 bool table_restore(struct table *table, enum map_kind kind, const struct record_run *run,
                    bool with_state, float first_state)
 {
@@ -76,8 +100,11 @@ bool table_restore(struct table *table, enum map_kind kind, const struct record_
     bool resets = kind == MAP_ROWS && !with_state;
     for (size_t i = 0; i < run->count; i++) {
         const struct record *stored = record_at(run, i);
-        if (kind == MAP_COUNTS && is_spent(table, stored))
+        if (is_dead(table, kind, stored, table->version) ||
+            (kind == MAP_COUNTS && is_spent(table, stored)))
             continue;
+        if (kind == MAP_BEST && !restore_logged_row(table, stored))
+            return false;
         uint32_t number = record_map_add(map, stored->key);
         if (number == RECORD_NONE)
             return false;
@@ -248,11 +275,11 @@ static enum table_fault apply_batch(struct table *table, const struct row_step *
 static void sweep(struct table *table, enum map_kind kind)
 {
     struct record_map *map = &table->maps[kind];
-    int64_t floor = table_floor(table, kind, table->version - 1);
+
     size_t budget = MIN_OF(SWEPT_A_STEP_MIN + SWEPT_A_KEY * table->step.set.count, map->count);
-    for (uint32_t *at = &table->swept[kind]; floor > 0 && budget > 0; budget--) {
+    for (uint32_t *at = &table->swept[kind]; table->spec->expire_steps && budget > 0; budget--) {
         *at = *at < map->count ? *at : 0;
-        if (record_map_at(map, *at)->version < floor)
+        if (is_dead(table, kind, record_map_at(map, *at), table->version - 1))
             record_map_remove(map, *at);
         else
             ++*at;
