@@ -27,7 +27,7 @@ struct client *client_new(const struct config *config, int task, int64_t instanc
     struct client *client = malloc(sizeof *client);
     if (!client)
         return NULL;
-    json_t *settings = config_settings(config);
+    json_t *settings = config_hello_settings(config);
     *client = (struct client){
         .config = config,
         .host = *host,
@@ -107,11 +107,11 @@ static void client_fail(struct client *client, const struct error *why)
     hang_up(client);
 }
 
-/* Nobody waits for an extra worker, so psd may well have ended before it comes, or comes back. */
-static void give_up(struct client *client, int shard, const struct error *why)
+/* Nobody waits for an extra worker, so psd may well have ended before it comes. */
+static void give_up(struct client *client, const struct error *why)
 {
-    bool is_unneeded = config_is_extra(client->config, client->facts.task) && shard == 0 &&
-                       client->dial_error.status == STATUS_FAILED;
+    bool is_unneeded = config_is_extra(client->config, client->facts.task) &&
+                       !client->facts.welcomed && client->dial_error.status == STATUS_FAILED;
     if (is_unneeded)
         say(client, LEVEL_WARNING, "there is no job for an extra worker: %s", why->text);
     client_fail(client, is_unneeded ? &(struct error){STATUS_OK, ""} : why);
@@ -190,7 +190,7 @@ void client_dial_failed(struct client *client, int shard, const struct error *wh
                !client->lead_is_durable) {
         error_prefix(&client->dial_error,
                      "psd 0 is gone, and without state.dir the job cannot recover");
-        give_up(client, shard, &client->dial_error);
+        client_fail(client, &client->dial_error);
     }
 }
 
@@ -362,7 +362,7 @@ static void check_deadline(struct client *client, int shard)
         error_record(&err, STATUS_TIMEOUT,
                      "gave up after %g s (timeouts.connect) of waiting for psd %d: %s",
                      (double)client->config->timeouts.connect_us / SECOND, shard, why);
-        give_up(client, shard, &err);
+        give_up(client, &err);
     } else if (client->now_us >= client->next_note_us) {
         client->next_note_us = client->now_us + NOTE_INTERVAL_US;
         say(client, LEVEL_INFO, "waiting for psd %d (%" PRId64 " s): %s", shard, waited_us / SECOND,

@@ -30,17 +30,18 @@ static bool make_room(struct reading *reading, size_t count, int width)
 }
 
 /* Reorders the distinct keys, which is all that is left of their set, and gives where each shard's
- * end. */
+ * end in `ends`, which starts as zeros. */
 static bool group_by_shard(struct reading *reading, int shards, size_t *ends)
 {
     int64_t *keys = reading->distinct.keys;
-    size_t count = ends[0] = reading->distinct.count;
-    if (shards == 1)
+    size_t count = reading->distinct.count;
+    if (shards == 1) {
+        ends[0] = count;
         return true;
+    }
     uint32_t *moved = malloc(count * sizeof *moved);
     if (!moved)
         return false;
-    memset(ends, 0, (size_t)shards * sizeof *ends);
     for (size_t i = 0; i < count; i++)
         ends[moved[i] = (uint32_t)table_shard_of(keys[i], shards)]++;
     for (size_t shard = 0, start = 0; shard < (size_t)shards; shard++) {
@@ -102,7 +103,7 @@ enum status client_ask_rows(struct client *client, size_t table, const int64_t *
     memcpy(reading->asked, keys, count * sizeof *keys);
     key_set_add(&reading->distinct, keys, count, reading->places);
     reading->count = count;
-    size_t ends[CONFIG_SHARDS_MAX];
+    size_t ends[CONFIG_SHARDS_MAX] = {0};
     if (!group_by_shard(reading, client->shards, ends))
         return error_no_memory(err);
     reading->id = ++client->last_pull_id;

@@ -16,6 +16,7 @@ _Static_assert((int)PSD_FAILED == STATUS_FAILED && (int)PSD_INVALID == STATUS_IN
                    (int)PSD_TIMEOUT == STATUS_TIMEOUT && (int)PSD_REFUSED == STATUS_REFUSED &&
                    (int)PSD_INTERRUPTED == STATUS_INTERRUPTED,
                "the public statuses are the internal ones");
+// NOLINTNEXTLINE(misc-redundant-expression): two headers spell the same number.
 _Static_assert(PSD_TASK_AUTO == TASK_AUTO, "psd.h names it too");
 _Static_assert(PSD_SHARED_MAX == SHARED_VALUES_MAX, "psd.h states the limit");
 

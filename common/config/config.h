@@ -271,6 +271,8 @@ enum status config_task(const struct config *config, enum role role, int given, 
  * are a stored format, and a key that is added must be absent at its default. Returns NULL when out
  * of memory. */
 json_t *config_settings(const struct config *config);
+/* The same as a hello spells them: the first release's psd wants data.missing said. */
+json_t *config_hello_settings(const struct config *config);
 
 /* A peer's settings against ours, for the keys that the peer sends or, with `whole`, for all.
  * A difference is STATUS_REFUSED and names the first differing key and both values. */

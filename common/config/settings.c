@@ -64,6 +64,17 @@ json_t *config_settings(const struct config *config)
     return settings;
 }
 
+json_t *config_hello_settings(const struct config *config)
+{
+    json_t *settings = config_settings(config);
+    if (json_object_get(settings, "model.loss") && config->data.missing == MISSING_DEFAULT &&
+        json_object_set_new(settings, "data.missing", json_string("error")) != 0) {
+        json_decref(settings);
+        return NULL;
+    }
+    return settings;
+}
+
 struct comparison {
     const json_t *ours, *theirs;
     bool (*may_differ)(const struct comparison *comparison, const char *key);

@@ -86,7 +86,7 @@ bool plan_lacks_slots(const struct config *config, int slots, struct error *why)
     int workers = config_max_workers(config);
     error_record(why, STATUS_OK,
                  "a step has %d slot%s for up to %d workers, so the rest would stand idle; to use "
-                 "them all, start the job with sync.slots of %d or more",
+                 "them all, start the job afresh with sync.slots of %d or more",
                  slots, slots == 1 ? "" : "s", workers, workers);
     return slots < workers;
 }

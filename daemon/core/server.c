@@ -338,6 +338,8 @@ int64_t server_advance(struct server *server)
         }
         moved |= drain(server) || (server->lead && !server->shard.lead && !node->exiting);
     }
+    if (node->exiting)
+        shard_stop_updating(&server->shard);
     peers_sweep(&server->peers);
     node_time_has_come(node, server->next_tick_us);
     return node_take_idle_us(node);

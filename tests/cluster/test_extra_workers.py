@@ -78,6 +78,15 @@ def test_an_extra_that_comes_after_the_end_exits_cleanly(make_job):
     assert "there is no job for an extra worker" in late.log
 
 
+def test_an_extra_that_took_part_does_not_call_a_lost_job_unneeded(make_job):
+    job = make_job(training({**ELASTIC, **ENDLESS}, workers=1))
+    shards, _ = job.start()
+    extra = job.worker("auto")
+    wait_for_slots(job, [1])
+    shards[0].kill()
+    assert extra.result(1)["state"] == "failed"
+
+
 @needs_plain_library
 def test_a_python_extra_learns_its_index(make_job):
     job = make_job(training({**ELASTIC, "model": None, "data": None}, workers=1))

@@ -3,12 +3,14 @@
 import json
 import os
 import shutil
+import socket
 import sys
 
+import msgpack
 import numpy as np
 import pytest
 
-from harness import BUILD, ROOT, read_safetensors, serving, training
+from harness import BUILD, DEADLINE_SECONDS, ROOT, changed, read_safetensors, serving, training
 from python_support import needs_plain_library
 from raw_peer import RawPeer, frame
 
@@ -24,6 +26,22 @@ def test_a_hello_with_the_released_strict_settings_is_accepted(make_job, name):
     with RawPeer(shard.address()) as peer:
         peer.send(frame(**recorded["hello"], payload=recorded["settings"].encode()))
         peer.expect("accept")
+
+
+@pytest.mark.parametrize("name", ["defaults", "async", "adamw"])
+@pytest.mark.parametrize("program", ["worker", "psd"])
+def test_todays_hello_has_the_settings_that_a_released_psd_insists_on(make_job, name, program):
+    recorded = HELLOS[name]
+    with socket.create_server(("127.0.0.1", 0)) as lead:
+        lead.settimeout(DEADLINE_SECONDS)
+        shards = [f"127.0.0.1:{lead.getsockname()[1]}", "127.0.0.1:0"]
+        job = make_job(changed(recorded["file"], {"cluster.ps": shards, "cluster.transport": "tcp"}))
+        getattr(job, program)(1)
+        with lead.accept()[0] as link:
+            values = msgpack.Unpacker(link.makefile("rb", buffering=0))
+            assert next(values)["type"] == "hello"
+            settings = json.loads(next(values))
+    assert settings == {**json.loads(recorded["settings"]), "cluster.ps": "2"}
 
 
 def test_a_released_hello_is_still_refused_for_a_real_difference(make_job):

@@ -175,3 +175,17 @@ def test_only_the_newest_checkpoints_are_kept(make_job, keep, steps):
     job, _ = finished(make_job, {"state.every_steps": 3, "state.keep": keep})
     names = sorted(checkpoints(job.folder / "state"))
     assert [int(name.split("-")[1]) for name in names] == sorted(2 * steps)
+
+
+# A range this long is copied for a checkpoint in several turns, beside the next update.
+LARGE = {"model.layers": [{"units": 2200}, {"units": 2200}, {"units": 1}], "state.dir": "state",
+         "train.output": None}
+
+
+def test_a_step_that_fails_does_not_take_the_checkpoint_before_it_along(make_job):
+    job = make_job(training({**LARGE, "optimizer": {"name": "sgd", "learning_rate": 1e6},
+                             "state.every_steps": 1}, workers=1))
+    (shard,), (worker,) = job.start()
+    steps = worker.result(1)["steps"]
+    shard.wait(1)
+    assert max(int(path.name.split("-")[1]) for path in job.folder.glob("state/step-*")) == steps

@@ -33,8 +33,10 @@ static bool extras_are_too_many(void)
 
 static bool is_truthful(const struct process *process, enum status status)
 {
-    if (process_is_extra(process) && status != STATUS_FAILED)
-        return status == STATUS_OK || (status == STATUS_REFUSED && extras_are_too_many());
+    if (process_is_extra(process) && (status == STATUS_OK || status == STATUS_REFUSED))
+        return status == STATUS_OK || extras_are_too_many();
+    if (process_is_extra(process) && status == STATUS_TIMEOUT)
+        return world.lead_has_left && client_facts(process->client)->welcomed;
     if (world.doom != DOOM_NONE)
         return status == STATUS_FAILED ||
                (status == STATUS_TIMEOUT && world.lead_has_left && process->client);
@@ -44,7 +46,7 @@ static bool is_truthful(const struct process *process, enum status status)
         return status == STATUS_TIMEOUT && world.lead_has_left && !disk_has_outcome(process->task);
     if (status == STATUS_REFUSED)
         return world.has_twin[process->task];
-    return world.lead_has_left && !process_is_extra(process) &&
+    return world.lead_has_left &&
            status == (world.scenario.config.state.dir || !client_facts(process->client)->welcomed
                           ? STATUS_TIMEOUT
                           : STATUS_FAILED);

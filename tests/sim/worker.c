@@ -261,7 +261,7 @@ static void leave(struct process *process, const struct client_facts *facts)
     bool finished =
         facts->result && facts->error.status == STATUS_OK && !strstr(facts->result, "\"stopped\"");
     if (!facts->result && facts->error.status == STATUS_OK) {
-        if (!process_is_extra(process) || !world.lead_has_left)
+        if (!process_is_extra(process) || !world.lead_has_left || facts->welcomed)
             violation("a worker ended well without an outcome, though the job needs it");
         world.coverage.extras_too_late++;
     }

@@ -51,6 +51,7 @@ struct peer *follower_dialled(struct follower *follower, void *connection)
     struct peer *lead = peer_new(node, connection, PEER_LEAD, false);
     shard_link(follower->shard, lead);
     follower->dialling = false;
+    json_t *settings = must(config_hello_settings(node->config));
     peer_send_document(lead,
                        (struct message){.type = MSG_HELLO,
                                         .magic = WIRE_MAGIC,
@@ -60,7 +61,8 @@ struct peer *follower_dialled(struct follower *follower, void *connection)
                                         .task = node->options.task,
                                         .instance = follower->instance,
                                         .any_slots = node->config->sync.slots_by_default},
-                       node->settings);
+                       settings);
+    json_decref(settings);
     return lead;
 }
 

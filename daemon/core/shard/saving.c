@@ -82,6 +82,16 @@ static void submit(const struct saving *saving, struct node *node, struct disk_j
     node_submit(node, job);
 }
 
+void saving_hurry(struct saving *saving, struct node *node, struct barrier *barrier)
+{
+    if (!saving->snapshot || saving->holds_tables || saving->parts_unwritten > 0)
+        return;
+    while (barrier->values.copy.to)
+        values_go_on_copying(&barrier->values, &node->host.parallel);
+    submit(saving, node, (struct disk_job){.work = DISK_WRITE, .snapshot = saving->snapshot});
+    saving->snapshot = NULL;
+}
+
 /* A range of one turn is copied at once. */
 static bool should_copy(const struct saving *saving, struct node *node, const struct values *values)
 {
@@ -106,10 +116,8 @@ enum status saving_advance(struct saving *saving, struct node *node, struct barr
         if (values->copy.to && should_copy(saving, node, values))
             node_yield(node);
     }
-    if (!values->copy.to && saving->snapshot && saving->parts_unwritten == 0) {
-        submit(saving, node, (struct disk_job){.work = DISK_WRITE, .snapshot = saving->snapshot});
-        saving->snapshot = NULL;
-    }
+    if (!values->copy.to)
+        saving_hurry(saving, node, barrier);
     return STATUS_OK;
 }
 

@@ -32,6 +32,10 @@ enum status saving_begin(struct saving *saving, struct node *node, struct barrie
 enum status saving_advance(struct saving *saving, struct node *node, struct barrier *barrier,
                            struct error *err);
 
+/* Copies the rest of the variables now and gives them to the disk, unless rows are still to come.
+ */
+void saving_hurry(struct saving *saving, struct node *node, struct barrier *barrier);
+
 /* Takes what it can use from a job of its own that went well. */
 void saving_note_written(struct saving *saving, struct disk_job *job);
 

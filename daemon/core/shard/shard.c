@@ -56,11 +56,17 @@ static void tell_failure(struct shard *shard)
               &(struct message){.type = MSG_ERROR, .status = why->status, .text = why->text});
 }
 
+void shard_stop_updating(struct shard *shard)
+{
+    saving_hurry(&shard->saving, shard->node, shard->barrier);
+}
+
 void shard_fail(struct shard *shard, const struct error *why)
 {
     if (shard->failure.status != STATUS_OK)
         return;
     shard->failure = *why;
+    shard_stop_updating(shard);
     tell_failure(shard);
 }
 
@@ -413,7 +419,11 @@ bool shard_advance(struct shard *shard)
     if (!barrier || shard->failure.status != STATUS_OK || node_has_yielded(shard->node))
         return false;
     bool updates = can_update(shard);
-    enum status status = updates ? update(shard, &err) : save(shard, &err);
+    int64_t version = barrier->values.version;
+    enum status status = updates ? update(shard, &err) : STATUS_OK;
+    /* In async mode the next update may always be waiting. */
+    if (status == STATUS_OK && (!updates || barrier->values.version != version))
+        status = save(shard, &err);
     if (!updates && shard->lead->twin)
         pulls_feed(barrier, shard->lead);
     if (status == STATUS_OK && barrier->tables)

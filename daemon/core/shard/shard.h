@@ -33,6 +33,8 @@ void shard_fini(struct shard *shard);
 void shard_link(struct shard *shard, struct peer *lead);
 /* Tells the lead which checkpoints this shard holds. */
 void shard_report_for_duty(struct shard *shard);
+/* No update will come that a checkpoint's copy could wait for. */
+void shard_stop_updating(struct shard *shard);
 void shard_fail(struct shard *shard, const struct error *why);
 
 enum status shard_place(struct shard *shard, struct peer *peer, const struct message *header,
