@@ -69,7 +69,7 @@ void outcome_await_absent(struct outcome *outcome, const struct node *node, bool
 {
     int64_t patience_us =
         MIN_OF(node->config->timeouts.worker_us, node->config->timeouts.connect_us);
-    outcome->excused_us = node->now_us + (hurry ? 0 : patience_us);
+    outcome->patient_until_us = node->now_us + (hurry ? 0 : patience_us);
 }
 
 void outcome_store(struct outcome *outcome, struct node *node, json_t *declaration)

@@ -14,9 +14,9 @@ struct outcome {
     enum ending ending;
     struct error error; /* STATUS_OK unless the job failed. */
     json_t *result;
-    json_t *stored;     /* The journal's entry, or NULL. */
-    int64_t stored_at;  /* It is safe once the journal has committed this many changes. */
-    int64_t excused_us; /* From then on, nobody who is absent is waited for. */
+    json_t *stored;           /* The journal's entry, or NULL. */
+    int64_t stored_at;        /* It is safe once the journal has committed this many changes. */
+    int64_t patient_until_us; /* From then on, nobody who is absent is waited for. */
 };
 
 void outcome_fini(struct outcome *outcome);

@@ -162,6 +162,15 @@ static bool needs_address_dir(const struct setup *setup)
     return any_port_zero && !config->cluster.address_dir;
 }
 
+/* Makes a comment of the resolved sync.slots: once set, it would overrule a stored job's own. */
+static void unset_slots(char *yaml)
+{
+    char *section = strstr(yaml, "\nsync:\n");
+    char *line = section ? strstr(section, "\n  slots: ") : NULL;
+    if (line)
+        line[strlen("\n")] = '#';
+}
+
 /* The psd that will serve the job resolves it, and so has checked it. */
 static enum status write_job_file(struct setup *setup, struct error *err)
 {
@@ -174,6 +183,8 @@ static enum status write_job_file(struct setup *setup, struct error *err)
     enum status status = setup->shape.under_slurm ? adapt_to_slurm(setup, &check, err) : STATUS_OK;
     if (status == STATUS_OK)
         status = run(setup, check.argv, &yaml, err);
+    if (status == STATUS_OK && setup->config->sync.slots_by_default)
+        unset_slots(yaml);
     if (status == STATUS_OK)
         status = run_dir_write_job(setup->run_dir, yaml, &setup->job_file, err);
     free(yaml);

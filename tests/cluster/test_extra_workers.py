@@ -44,7 +44,7 @@ def test_from_1_to_5_to_2_workers_gives_a_lone_workers_bytes(make_job, compressi
     job.ask("stop")
     result = job.finish(shards, workers + extras[3:])
     assert extras[3].result()["task"] == left[1]
-    assert "excused" not in shards[0].log
+    assert "never said" not in shards[0].log
 
     alone = make_job(changed(config, {**ENDLESS, "train.steps": result["steps"]}))
     assert alone.run()["weights_digest"] == result["weights_digest"]

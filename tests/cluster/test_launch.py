@@ -167,6 +167,15 @@ def test_changed_settings_are_refused_until_fresh(launcher):
     assert launcher.result(*STORED, "--set", "train.seed=2", "--fresh")["state"] == "finished"
 
 
+def test_a_job_resumed_with_fewer_workers_keeps_its_slots(launcher):
+    longer = ["--set", "train.epochs=40"]
+    launcher.run(*STORED, "--set", "train.epochs=3")
+    resumed = launcher.result(*STORED, *longer, "--set", "cluster.worker=1")
+    assert resumed["resumed_from"] > 0
+    assert resumed["weights_digest"] == launcher.result(*longer)["weights_digest"]
+    assert "sync.slots" in launcher.run(*STORED, *longer, "--set", "sync.slots=1", status=4)[1]
+
+
 def test_a_command_runs_as_each_worker_with_labelled_output(launcher):
     out, _ = launcher.run("--", "sh", "-c", f'"$PSCTL" add a 5; {DONE}', file="counter.yaml")
     lines = [line.split(": ") for line in out.splitlines()]

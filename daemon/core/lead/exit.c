@@ -89,9 +89,9 @@ static bool workers_are_through(const struct job *job)
         return false;
     if (node->done_count == job->members.regular)
         return true;
-    if (job->state != JOB_RELEASED || !node_time_has_come(node, job->outcome.excused_us))
+    if (job->state != JOB_RELEASED || !node_time_has_come(node, job->outcome.patient_until_us))
         return false;
-    int64_t limit_us = job->hurried ? job->outcome.excused_us + HURRIED_GRACE_US
+    int64_t limit_us = job->hurried ? job->outcome.patient_until_us + HURRIED_GRACE_US
                                     : node->progress_us + node->config->timeouts.connect_us;
     for (int task = 0; task < job->members.regular; task++)
         if (job->members.all[task].peer && !node->done[task])
@@ -111,7 +111,8 @@ static bool dismiss_followers(struct job *job)
         }
         all = all && seat->dismissed;
     }
-    return all || (job_is_over(job) && node_time_has_come(job->node, job->outcome.excused_us));
+    return all ||
+           (job_is_over(job) && node_time_has_come(job->node, job->outcome.patient_until_us));
 }
 
 bool exit_advance(struct exit *exit, bool owes_answers)
@@ -133,7 +134,7 @@ bool exit_advance(struct exit *exit, bool owes_answers)
         return false;
     for (int task = 0; task < job->members.regular; task++)
         if (!node->done[task] && !job->hurried)
-            say(node, LEVEL_WARNING, "worker %d never said that it was done, and is excused", task);
+            say(node, LEVEL_WARNING, "worker %d never said that it was done", task);
     unstore_all(exit); /* The next run counts afresh. */
     node_exit(node, job->outcome.error.status);
     return false;

@@ -225,8 +225,9 @@ void follower_advance(struct follower *follower)
             say(node, LEVEL_INFO, "terminated");
         node_exit(node, is_over ? outcome->error.status : STATUS_INTERRUPTED);
     }
-    bool may_leave = !outcome_is_final(outcome) || (!lead && !node->config->never_shut_down &&
-                                                    node_time_has_come(node, outcome->excused_us));
+    bool may_leave =
+        !outcome_is_final(outcome) || (!lead && !node->config->never_shut_down &&
+                                       node_time_has_come(node, outcome->patient_until_us));
     if (node->journal->broken || (is_over && !lead && may_leave))
         node_exit(node, outcome->error.status);
     if (!lead && !follower->dialling && !node->exiting) {
