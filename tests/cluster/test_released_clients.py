@@ -35,7 +35,8 @@ def test_todays_hello_has_the_settings_that_a_released_psd_insists_on(make_job, 
     with socket.create_server(("127.0.0.1", 0)) as lead:
         lead.settimeout(DEADLINE_SECONDS)
         shards = [f"127.0.0.1:{lead.getsockname()[1]}", "127.0.0.1:0"]
-        job = make_job(changed(recorded["file"], {"cluster.ps": shards, "cluster.transport": "tcp"}))
+        over_tcp = {"cluster.ps": shards, "cluster.transport": "tcp"}
+        job = make_job(changed(recorded["file"], over_tcp))
         getattr(job, program)(1)
         with lead.accept()[0] as link:
             values = msgpack.Unpacker(link.makefile("rb", buffering=0))

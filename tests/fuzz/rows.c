@@ -31,7 +31,7 @@ static struct message message_of(const uint8_t *head)
     static const enum message_type types[] = {MSG_ROWS, MSG_LOOKUP, MSG_PUSH, MSG_SUMMARISE,
                                               MSG_SCAN, MSG_FIND,   MSG_ORDER};
     enum message_type type = types[head[0] % COUNT_OF(types)];
-    int64_t step = (int8_t)head[2];
+    int64_t step = (int64_t)(int8_t)head[2];
     return (struct message){.type = type,
                             .id = 1,
                             .table = (int8_t)head[1],

@@ -93,7 +93,7 @@ void thin_multiply(struct operand a, struct operand b, size_t height, size_t dep
                 float factor = a.values[a.transposed ? k * a.stride + i : i * a.stride + k];
                 terms.factors[terms.count] = factor;
                 terms.rows[terms.count] = b.values + k * b.stride;
-                terms.count += factor != 0;
+                terms.count += factor != 0 ? 1 : 0;
             }
             combine(&terms, width, adds || first > 0, product + i * width);
         }

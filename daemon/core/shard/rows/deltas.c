@@ -14,7 +14,7 @@ static struct record_map *map_at(const struct tables *tables, size_t map)
 static bool copy_changed(struct delta *delta, struct record_map *map, size_t count,
                          struct record_run *run)
 {
-    if (count > 0 && !(run->records = malloc(count * run->stride)))
+    if (count > 0 && !(run->records = malloc(count * map->stride)))
         return false;
     for (; run->count < count; run->count++) {
         delta->next_record = record_map_take_changed(map, delta->next_record);
