@@ -53,30 +53,34 @@ static char *as_json(const struct config *config)
     return text;
 }
 
-static void warn_of_open_address(const struct config *config)
+/* `listen`, unless it is NULL, stands for the address of whichever shard is started. */
+static void warn_of_open_address(const struct config *config, const struct address *listen)
 {
     const struct patience patience = {.deadline_us = system_now_us() + RESOLVING_US,
                                       .cancel_fd = -1};
-    for (int i = 0; i < config->cluster.shards; i++) {
-        const struct address *address = &config->cluster.ps[i];
+    for (int i = 0; i < (listen ? 1 : config->cluster.shards); i++) {
+        const struct address *address = listen ? listen : &config->cluster.ps[i];
         struct endpoints endpoints;
         struct error why;
         bool is_known = endpoints_resolve(address, &patience, &endpoints, &why) == STATUS_OK;
         if (is_known && endpoints_are_loopback(&endpoints))
             continue;
         address_needs_security(address, &why);
-        log_line(LEVEL_WARNING, "psd %d will refuse to start%s: %s", i,
+        char name[24] = "psd";
+        if (!listen)
+            snprintf(name, sizeof name, "psd %d", i);
+        log_line(LEVEL_WARNING, "%s will refuse to start%s: %s", name,
                  is_known ? "" : ", unless its name resolves to loopback there", why.text);
         return;
     }
 }
 
-/* Of what may be otherwise where psd runs, or with its --listen. */
-static void warn(const struct config *config)
+/* Only warnings, as all of it may be otherwise where psd runs. */
+static void warn(const struct config *config, const struct address *listen)
 {
     struct error why;
     if (!config->security.key_file && !config->security.insecure)
-        warn_of_open_address(config);
+        warn_of_open_address(config, listen);
     if (key_is_exposed(config->security.key_file, &why))
         log_line(LEVEL_WARNING, "%s", why.text);
     if (config->train.enabled && config->cluster.max_workers > config->cluster.workers &&
@@ -86,12 +90,18 @@ static void warn(const struct config *config)
         log_line(LEVEL_WARNING, "psd will refuse to start here: %s", why.text);
 }
 
-enum status check_print(const struct config *config, enum check_format format, struct error *err)
+enum status check_print(const struct config *config, const char *listen, enum check_format format,
+                        struct error *err)
 {
+    struct address address;
+    if (listen && address_parse(listen, &address, err) != STATUS_OK) {
+        error_prefix(err, "--listen");
+        return err->status;
+    }
     if (config->state.dir &&
         journal_check_path(config->state.dir, config->cluster.shards - 1, err) != STATUS_OK)
         return err->status = STATUS_INVALID;
-    warn(config);
+    warn(config, listen ? &address : NULL);
 
     char *text = format == CHECK_JSON    ? as_json(config)
                  : format == CHECK_SHELL ? config_to_shell(config)

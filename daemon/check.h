@@ -7,6 +7,8 @@
 
 enum check_format { CHECK_YAML, CHECK_JSON, CHECK_SHELL };
 
-enum status check_print(const struct config *config, enum check_format format, struct error *err);
+/* `listen` is the value of --listen, or NULL. */
+enum status check_print(const struct config *config, const char *listen, enum check_format format,
+                        struct error *err);
 
 #endif

@@ -97,7 +97,7 @@ int main(int argc, char **argv)
     if (status == STATUS_OK && !arguments.options.answered)
         status = config_load(&arguments.options.source, &config, &err);
     if (config && arguments.check)
-        status = check_print(config,
+        status = check_print(config, arguments.listen.address,
                              arguments.json    ? CHECK_JSON
                              : arguments.shell ? CHECK_SHELL
                                                : CHECK_YAML,

@@ -41,7 +41,8 @@ static enum status tf_load(json_t **out, struct error *err)
 
 static json_t *tf_role(const json_t *tf, const char *role)
 {
-    return json_object_get(tf_cluster(tf), role);
+    json_t *addresses = json_object_get(tf_cluster(tf), role);
+    return json_is_null(addresses) ? NULL : addresses; /* Kubeflow's way to write an empty list. */
 }
 
 static size_t tf_chiefs(const json_t *tf)

@@ -73,13 +73,14 @@ static void remove_folder(const char *path)
     }
 }
 
-/* Whatever is aimed at the launcher, by its group, its name or a polite signal to all, misses. */
+/* What is aimed at the launcher's group or process name misses, as does a polite signal to all. */
 static void stand_apart(void)
 {
     setpgid(0, 0);
     prctl(PR_SET_NAME, "psd-guard");
     signal(SIGHUP, SIG_IGN);
     signal(SIGINT, SIG_IGN);
+    signal(SIGQUIT, SIG_IGN);
     signal(SIGTERM, SIG_IGN);
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
         close(fd);

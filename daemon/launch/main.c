@@ -37,7 +37,7 @@ static const char usage[] =
     "  -h, --help            print this help\n"
     "      --version         print the version\n";
 
-static const int interruptions[] = {SIGHUP, SIGINT, SIGTERM};
+static const int interruptions[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 
 /* A step of the setup, for the disk's lane. */
 struct step {
@@ -139,6 +139,21 @@ static void complain(struct launch *launch, const struct error *err)
     output_say(&launch->output, "%s", err->text);
 }
 
+/* Waits until the lane has done its work. A pipe's reader may take its time and a disk may not,
+ * but after a signal, or once the disk has hung, neither is waited for long. */
+static void flush(struct launch *launch, struct lane *lane, bool to_disk)
+{
+    int64_t disk_patience_us =
+        launch->supervises ? setup_disk_patience_us(&launch->setup) : READING_PATIENCE_US;
+    if (lane != launch->output.disk) /* That one has its patience already. */
+        lane_set_patience(lane, to_disk ? disk_patience_us : NEVER, NULL, NULL);
+    while (!lane_is_idle(lane) && !launch->signal && !lane_is_abandoned(launch->output.disk))
+        uv_run(&launch->loop, UV_RUN_ONCE);
+    lane_set_patience(lane, GRACE_US, NULL, NULL);
+    while (!lane_is_idle(lane))
+        uv_run(&launch->loop, UV_RUN_ONCE);
+}
+
 static void run_step(struct errand *errand)
 {
     struct step *step = (struct step *)errand;
@@ -154,8 +169,7 @@ static bool take_step(struct launch *launch, enum status (*take)(struct setup *,
     *step = (struct step){.errand.run = run_step, .take = take, .setup = &launch->setup};
     lane_set_patience(output->disk, patience_us, NULL, NULL);
     lane_submit(output->disk, &step->errand);
-    while (!lane_is_idle(output->disk) && !launch->signal)
-        uv_run(&launch->loop, UV_RUN_ONCE);
+    flush(launch, output->disk, true); /* After a signal too: the guard must hear of a folder. */
 
     if (launch->signal) {
         launch->status = EXIT_BY_SIGNAL + launch->signal;
@@ -172,21 +186,6 @@ static bool take_step(struct launch *launch, enum status (*take)(struct setup *,
             (launch->setup.notice_is_error ? fail : complain)(launch, &step->err);
     }
     return launch->status == 0;
-}
-
-/* Waits until the lane has done its work. A pipe's reader may take its time and a disk may not,
- * but after a signal, or once the disk has hung, neither is waited for long. */
-static void flush(struct launch *launch, struct lane *lane, bool to_disk)
-{
-    int64_t disk_patience_us =
-        launch->supervises ? setup_disk_patience_us(&launch->setup) : READING_PATIENCE_US;
-    if (lane != launch->output.disk) /* That one has its patience already. */
-        lane_set_patience(lane, to_disk ? disk_patience_us : NEVER, NULL, NULL);
-    while (!lane_is_idle(lane) && !launch->signal && !lane_is_abandoned(launch->output.disk))
-        uv_run(&launch->loop, UV_RUN_ONCE);
-    lane_set_patience(lane, GRACE_US, NULL, NULL);
-    while (!lane_is_idle(lane))
-        uv_run(&launch->loop, UV_RUN_ONCE);
 }
 
 static void run_job(struct launch *launch)

@@ -216,6 +216,7 @@ static void worker_ended(struct policy *policy, int process, int status)
     if (status == 0 || (by_signal && !has_outcome && try_restart(policy, process)))
         return;
 
+    policy->processes[process].failed = true;
     policy->worker_failure = by_signal ? STATUS_FAILED : status;
     if (!policy->verdict)
         policy->culprit = process;
@@ -403,5 +404,7 @@ void policy_mention_crashes(const struct policy *policy)
         else if (record->crashes > 1)
             say(policy, "warning: %s crashed %d times, last with %s", record->name, record->crashes,
                 signal.text);
+        if (record->failed && !exit_is_crash(record->status) && policy_status(policy) == STATUS_OK)
+            say(policy, "warning: the job succeeded, but %s", end_of(policy, i).text);
     }
 }

@@ -50,6 +50,7 @@ struct policy_host {
 struct process_record {
     char name[24]; /* "psd 0", "worker 3" */
     bool running;
+    bool failed; /* A worker that ended badly, unasked, and was not restarted. */
     int64_t started_us;
     int status;                /* Of its last end. */
     int restarts;              /* Since it last made progress. */
@@ -114,7 +115,8 @@ int policy_status(const struct policy *policy);
 void policy_explain(const struct policy *policy, const char *last_line, char *text,
                     size_t capacity);
 
-/* Says which processes have crashed, as restarts would otherwise hide a bug. */
+/* Says which processes have crashed or failed, as restarts and the other workers would otherwise
+ * hide a bug. */
 void policy_mention_crashes(const struct policy *policy);
 
 #endif

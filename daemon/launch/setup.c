@@ -67,10 +67,14 @@ enum status setup_read_job(struct setup *setup, struct error *err)
     enum status status = program_find("psd", &setup->psd, err);
     if (status == STATUS_OK)
         status = program_find("psctl", &setup->psctl, err);
-    if (status == STATUS_OK)
-        status = config_load(&setup->request.source, &setup->config, err);
     if (status != STATUS_OK)
         return status;
+    if ((status = config_load(&setup->request.source, &setup->config, err)) != STATUS_OK) {
+        error_prefix(err, "psd"); /* As every other refusal of the file comes from psd --check. */
+        setup->notice = must(strdup(err->text));
+        setup->notice_is_error = true;
+        return status;
+    }
     setup->shape = shape_of(setup->config, &setup->request);
     status = find_worker(setup, err);
     return status == STATUS_OK ? choose_run_parent(setup, err) : status;

@@ -229,7 +229,7 @@ def test_a_killed_shard_without_state_fails_the_job(launcher):
     assert "without state.dir" in launcher.finish(process, 1)[1]
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT])
 def test_a_signal_interrupts_the_job_after_a_checkpoint(launcher, number):
     process = launcher.start_training(*STORED)
     step = launcher.step()
@@ -324,6 +324,27 @@ def test_a_crash_that_a_restart_hid_is_mentioned_at_the_end(launcher):
     script = f'ulimit -c 0; mkdir once && kill -SEGV $$; exec "{BUILD}/psd-worker" train'
     err = launcher.run("--set", "cluster.worker=1", "--", "sh", "-c", script)[1]
     assert err.endswith("psd-launch: warning: worker 0 crashed once, with SIGSEGV\n")
+
+
+def test_a_worker_killed_after_training_is_mentioned_at_the_end(launcher):
+    script = f'"{BUILD}/psd-worker" train; until [ -s run/psd-result.json ]; do :; done; kill -9 $$'
+    _, err = launcher.run("--run-dir", "run", "--set", "cluster.worker=1", "--", "sh", "-c", script)
+    assert err.endswith("warning: the job succeeded, but worker 0 was ended by SIGKILL\n")
+
+
+def test_a_signal_during_the_setup_leaves_no_folder(launcher):
+    for microseconds in range(0, 20_000, 250):  # Not a wait: it moves the signal across the setup.
+        process = launcher.start(*ENDLESS)
+        time.sleep(microseconds / 1e6)
+        process.terminate()
+        process.communicate(timeout=DEADLINE_SECONDS)
+    wait_until(lambda: not launcher.processes())
+    assert not list((launcher.folder / "tmp").iterdir())
+
+
+def test_a_bad_file_is_refused_in_the_words_of_psd(launcher):
+    out, err = launcher.run("--json", file="nope.yaml", status=2)
+    assert err == json.loads(out)["error"] + "\n" and err.startswith("psd: cannot open")
 
 
 def test_fresh_is_advised_where_psd_advises_a_reset(launcher):

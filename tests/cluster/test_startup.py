@@ -89,6 +89,13 @@ def test_check_warns_of_an_address_that_needs_a_key(make_job, host, address, sec
     assert warning in check.log and bool(warning) == bool(check.log)
 
 
+def test_check_looks_at_listen_in_place_of_the_file(make_job):
+    job = make_job(serving())
+    assert "psd will refuse to start" in job.psd(None, "--check", "--listen=0.0.0.0:0").wait().log
+    assert not job.psd(None, "--check", "--ps=0.0.0.0:1", "--listen=127.0.0.1:0").wait().log
+    assert "--listen" in job.psd(None, "--check", "--listen=no port").error(2)
+
+
 @pytest.mark.parametrize("mode, is_exposed", [(0o600, False), (0o640, False), (0o644, True)])
 def test_a_key_that_anybody_can_read_draws_a_warning(make_job, mode, is_exposed):
     job = make_job(serving({"security.key_file": "job.key"}))

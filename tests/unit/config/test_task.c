@@ -103,6 +103,9 @@ Test(task, a_sparse_cluster_takes_what_it_lacks_from_the_file)
     cr_expect(config->cluster.shards == 2 && config->cluster.workers == 4);
     cr_expect_eq(task_of(ROLE_WORKER, TASK_UNSET), 2);
 
+    setenv("TF_CONFIG", "{\"sparseCluster\": {\"ps\": null, \"worker\": {\"2\": \"w:1\"}}}", 1);
+    cr_expect_eq(load(two_shards, PLAIN)->cluster.shards, 2);
+
     static const char *const second_shard[] = {
         "{\"sparseCluster\": {\"ps\": [\"p:8\"]}, \"task\": {\"type\": \"ps\", \"index\": 1}}",
         "{\"cluster\": {\"ps\": {\"1\": \"p:8\"}}, \"task\": {\"type\": \"ps\", \"index\": 1}}",

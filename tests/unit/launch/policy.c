@@ -303,3 +303,13 @@ Test(policy, only_crashes_are_mentioned_at_the_end)
     policy_mention_crashes(&policy);
     cr_expect_str_eq(said, "warning: worker 0 crashed 2 times, last with SIGSEGV");
 }
+
+Test(policy, a_worker_that_the_job_did_without_is_mentioned_at_the_end)
+{
+    launch();
+    end(WORKER_1, STATUS_FAILED);
+    policy_saw_outcome(&policy, OUTCOME_SUCCEEDED);
+    cr_expect_eq(final_status(), 0);
+    policy_mention_crashes(&policy);
+    cr_expect_str_eq(said, "warning: the job succeeded, but worker 1 exited with status 1");
+}
