@@ -125,7 +125,8 @@ def test_the_training_example_resumes_when_requeued(machine):
     step = wait_training(machine, job_file)["step"]
     submit(machine, f"psctl -c {job_file} save; scontrol requeue {number}")
     machine.job.wait_until(lambda: submit(machine, f"squeue -h -o %T -j {number}") == "PENDING")
-    submit(machine, f"rm {job_file}; scontrol update JobId={number} StartTime=now")
+    # Slurm refuses to start a job in the very second in which it was killed.
+    submit(machine, f"rm {job_file}; scontrol update JobId={number} StartTime=now+1")
     wait_training(machine, job_file)
     submit(machine, f"psctl -c {job_file} stop")
     wait_idle(machine)
