@@ -10,7 +10,7 @@
 #define HELPERS_MAX 7 /* The update is bound by memory long before this. */
 
 /* Below this many elements a thread, waking it costs more than it saves. */
-#define ELEMENTS_A_THREAD 262144
+#define ELEMENTS_A_THREAD 65536
 
 struct update_pool {
     pthread_t helpers[HELPERS_MAX];
