@@ -6,6 +6,7 @@
 #define SLOW_FACTOR 3
 #define SLOW_MARGIN_US (2 * MILLISECOND) /* Less than this is the kernel scheduler's noise. */
 #define SAMPLE_CAP 20                    /* Times the median. */
+#define FIRST_CAP 2 /* The same for a worker's first slot, which faults its memory in. */
 
 void stragglers_init(struct stragglers *stragglers, int workers)
 {
@@ -34,7 +35,7 @@ void stragglers_note(struct stragglers *stragglers, int task, int64_t took_us)
     /* Slow to condemn, and quick to forgive. */
     int64_t smoothing = took_us < pace->slot_us && pace->slow ? 2 : 8;
     pace->slot_us = MAX_OF(1, pace->slot_us ? pace->slot_us + (took_us - pace->slot_us) / smoothing
-                              : median_us   ? MIN_OF(took_us, 2 * median_us)
+                              : median_us   ? MIN_OF(took_us, FIRST_CAP * median_us)
                                             : took_us);
 }
 
@@ -54,10 +55,14 @@ void stragglers_review(struct stragglers *stragglers)
     if (known == 0)
         return;
     qsort(stragglers->sorted, known, sizeof *stragglers->sorted, ascending);
+    bool is_first = stragglers->median_us == 0;
     int64_t median_us = stragglers->median_us = stragglers->sorted[(known - 1) / 2];
-    for (struct pace *pace = stragglers->paces; pace < end; pace++)
+    for (struct pace *pace = stragglers->paces; pace < end; pace++) {
+        if (is_first)
+            pace->slot_us = MIN_OF(pace->slot_us, FIRST_CAP * median_us);
         pace->slow = pace->present && pace->slot_us > (SLOW_FACTOR - pace->slow) * median_us &&
                      pace->slot_us > median_us + SLOW_MARGIN_US;
+    }
 }
 
 int64_t stragglers_cost(const struct stragglers *stragglers, int task)
