@@ -55,20 +55,23 @@ def test_no_thread_races(tmp_path):
 
 
 def test_a_forgotten_lock_would_be_caught_in_each_thread(tmp_path):
-    files = ["session.c", "dialler.c", "storage.c"]
+    files = ["session.c", "dialler.c"]
     if len(os.sched_getaffinity(0)) > 1:  # Else the pool has no thread.
         files.append("update_pool.c")
 
-    def races_in_all():
+    def races_in(*names):
         logs = "".join(process.log for process in job.processes)
         stacks = "".join(RACING_STACK.findall(logs))
-        return all(f"/{name}:" in stacks for name in files)
+        return all(f"/{name}:" in stacks for name in names)
 
     job = PrefixedJob(tmp_path, endless(JOB, shards=2))
     job.programs = BUILD / "unlocked"
     try:
-        job.start()
-        job.wait_until(races_in_all, f"races in {files}")
+        # The disk's threads first: once it trains, psd crawls under the update's many races.
+        job.start_shards()
+        job.wait_until(lambda: job.ask("add", "a", 1) and races_in("storage.c"), "storage's race")
+        job.start_workers()
+        job.wait_until(lambda: races_in(*files), f"races in {files}")
     finally:
         with pytest.raises(AssertionError, match="a sanitizer reported"):
             job.close()
