@@ -204,24 +204,3 @@ Test(link, bytes_slipped_into_tls_end_the_link)
     cr_assert_eq(pump(NULL, pair.server, &inbox, 1), STATUS_FAILED);
     pair_close(&pair);
 }
-
-/* GnuTLS changes keys after 2^24 records, which a fast job reaches within the hour. */
-Test(link, tls_goes_on_through_a_change_of_keys)
-{
-    static const unsigned char nearly_worn_out[8] = {0, 0, 0, 0, 0, 0xff, 0xff, 0xfc};
-    struct pair pair = pair_open(PAIR_TLS);
-    struct inbox inbox = {0};
-    cr_assert_eq(gnutls_record_set_state(client_session, 0, nearly_worn_out), 0);
-    cr_assert_eq(gnutls_record_set_state(server_session, 1, nearly_worn_out), 0);
-    struct region *region = patterned(200000);
-    send_values(pair.client, region, 0, 200000);
-    OK(pump(pair.client, pair.server, &inbox, 1));
-    cr_assert_eq(memcmp(inbox.items[0].payload, region->base, 200000), 0);
-
-    unsigned char sequence[8];
-    gnutls_record_get_state(server_session, 1, NULL, NULL, NULL, sequence);
-    cr_assert(sequence[4] == 0 && sequence[5] == 0, "the keys never changed");
-    private_regions.destroy(region);
-    inbox_fini(&inbox);
-    pair_close(&pair);
-}

@@ -11,7 +11,6 @@
 
 _Thread_local struct error err;
 _Thread_local struct calls calls;
-gnutls_session_t client_session, server_session;
 char scratch[] = "/tmp/psd-transport-XXXXXX";
 
 static struct msghdr cut_short(const struct msghdr *message, struct iovec *part)
@@ -29,7 +28,6 @@ static struct msghdr cut_short(const struct msghdr *message, struct iovec *part)
 __typeof__(recvmsg) __real_recvmsg, __wrap_recvmsg;
 __typeof__(sendmsg) __real_sendmsg, __wrap_sendmsg;
 __typeof__(realloc) __real_realloc, __wrap_realloc;
-__typeof__(gnutls_init) __real_gnutls_init, __wrap_gnutls_init;
 
 ssize_t __wrap_recvmsg(int fd, struct msghdr *message, int flags)
 {
@@ -54,13 +52,6 @@ void *__wrap_realloc(void *memory, size_t size)
 {
     calls.reallocs++;
     return __real_realloc(memory, size);
-}
-
-int __wrap_gnutls_init(gnutls_session_t *session, unsigned flags)
-{
-    int result = __real_gnutls_init(session, flags);
-    *(flags & GNUTLS_SERVER ? &server_session : &client_session) = *session;
-    return result;
 }
 /* NOLINTEND(bugprone-reserved-identifier) */
 

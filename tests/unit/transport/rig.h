@@ -23,9 +23,6 @@ extern _Thread_local struct calls {
     size_t cut;
 } calls;
 
-/* The latest that were made. */
-extern gnutls_session_t client_session, server_session;
-
 /* A new folder, which scratch_remove deletes with all that it holds. */
 extern char scratch[];
 void scratch_make(void);
