@@ -76,7 +76,8 @@ struct work {
 
 /* Starts the most urgent slot, if it can start. client_finish must follow. */
 bool client_take(struct client *client, struct work *work);
-void client_push_from(struct client *client, int64_t offset);
+/* Returns whether that was enough to be sent early. */
+bool client_push_from(struct client *client, int64_t offset);
 void client_finish(struct client *client, double loss, double metric,
                    const struct findings *findings /* Or NULL. */);
 

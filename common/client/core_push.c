@@ -257,10 +257,12 @@ static void finalise_from(struct client *client, int64_t offset)
 }
 
 /* The model's first chunk carries the loss, so it waits for the end. */
-void client_push_from(struct client *client, int64_t offset)
+bool client_push_from(struct client *client, int64_t offset)
 {
-    if (computes_last_slot(client) && client->sum.whole->final_from - offset >= EARLY_PUSH_MIN)
-        finalise_from(client, MAX_OF(offset, 1));
+    if (!computes_last_slot(client) || client->sum.whole->final_from - offset < EARLY_PUSH_MIN)
+        return false;
+    finalise_from(client, MAX_OF(offset, 1));
+    return true;
 }
 
 /* The lead hears of each slot as it is done, for its loss and for this worker's pace. */

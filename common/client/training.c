@@ -215,8 +215,8 @@ psd_status psd_push_from(psd *handle, size_t offset)
     if (!handle->holds_slot || handle->slot.work != PSD_TRAIN || offset > handle->slot.value_count)
         return handle_misuse(
             handle, "psd_push_from needs a training slot, and an offset inside its gradient");
-    client_push_from(session_enter(handle->session), (int64_t)offset);
-    session_flush(handle->session);
+    if (client_push_from(session_enter(handle->session), (int64_t)offset))
+        session_flush(handle->session);
     session_leave(handle->session);
     return PSD_OK;
 }

@@ -187,13 +187,15 @@ static struct operand transpose(struct operand matrix)
     return matrix;
 }
 
-/* product[height, width] = a[height, depth] b[depth, width] + keep * product */
+/* product[height, width] += a[height, depth] b[depth, width]. Callers clear it with memset if they
+ * must, which is faster than OpenBLAS's clearing, and need not fetch lines that psd has just read.
+ */
 static void multiply(struct operand a, struct operand b, size_t height, size_t depth, size_t width,
-                     float keep, float *product)
+                     float *product)
 {
     cblas_sgemm(CblasRowMajor, a.transposed ? CblasTrans : CblasNoTrans,
                 b.transposed ? CblasTrans : CblasNoTrans, (int)height, (int)width, (int)depth, 1,
-                a.values, (int)a.stride, b.values, (int)b.stride, keep, product, (int)width);
+                a.values, (int)a.stride, b.values, (int)b.stride, 1, product, (int)width);
 }
 
 /* As [inputs, rows]. */
@@ -244,7 +246,7 @@ static struct outputs forward(struct net *net, const float *parameters, const fl
             uniform_multiply(weights.values, input, layer->units, layer->inputs, rows,
                              layer->outputs);
         else
-            multiply(weights, input, layer->units, layer->inputs, rows, 1, layer->outputs);
+            multiply(weights, input, layer->units, layer->inputs, rows, layer->outputs);
         if (has_pairs(net) && i == net->layer_count - 1)
             pairs_add(embedded_inputs(net, features, rows), net->pair_sums, layer->outputs);
         activation_apply(layer->activation, layer->outputs, seed ? layer->slopes : NULL, count);
@@ -342,10 +344,9 @@ static void multiply_active(float *delta, size_t units, size_t rows, struct oper
         moves[moved++] = active;
         moves[moved++] = unit;
     }
-    /* memset need not fetch the lines that psd has just read, as OpenBLAS's clearing does. */
     memset(gradient, 0, units * inputs * sizeof *gradient);
     if (active > 0)
-        multiply((struct operand){delta, rows, false}, transpose(input), active, rows, inputs, 1,
+        multiply((struct operand){delta, rows, false}, transpose(input), active, rows, inputs,
                  gradient);
     for (; moved > 0; moved -= 2) {
         move_row(delta, rows, moves[moved - 1], moves[moved - 2]);
@@ -399,7 +400,7 @@ static void embedded_gradient(struct net *net, const float *parameters, size_t r
         memset(net->embedded_gradient, 0, rows * width * sizeof(float));
     if (active > 0)
         multiply((struct operand){delta, rows, true},
-                 (struct operand){net->active_weights, width, false}, rows, active, width, 1,
+                 (struct operand){net->active_weights, width, false}, rows, active, width,
                  net->embedded_gradient);
 }
 
@@ -428,10 +429,11 @@ double net_gradient(struct net *net, const float *parameters, const struct net_b
         else
             weight_gradient(layer, layer_input(net, i, batch->features, rows), delta, rows,
                             gradient, net->moves, listener);
-        if (i > 0)
-            multiply(transpose(layer_weights(layer, parameters)),
-                     (struct operand){delta, rows, false}, layer->inputs, layer->units, rows, 0,
-                     net->deltas[(i - 1) % 2]);
+        if (i == 0)
+            break;
+        float *below = memset(net->deltas[(i - 1) % 2], 0, layer->inputs * rows * sizeof *below);
+        multiply(transpose(layer_weights(layer, parameters)), (struct operand){delta, rows, false},
+                 layer->inputs, layer->units, rows, below);
     }
     if (net->embeddings.columns > 0)
         embedded_gradient(net, parameters, rows);
