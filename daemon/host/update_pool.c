@@ -1,8 +1,10 @@
 #include "daemon/host/update_pool.h"
 
 #include <sched.h>
+#include <stdatomic.h>
 #include <stdbool.h>
 
+#include "common/base/system.h"
 #include "common/base/thread.h"
 #include "common/base/util.h"
 #include "daemon/core/alloc.h"
@@ -11,6 +13,9 @@
 
 /* Below this many elements a thread, waking it costs more than it saves. */
 #define ELEMENTS_A_THREAD 65536
+
+/* The helpers' last items usually end sooner than the caller could sleep and wake. */
+#define SPIN_BEFORE_SLEEP_US 50
 
 struct update_pool {
     pthread_t helpers[HELPERS_MAX];
@@ -22,7 +27,8 @@ struct update_pool {
     pthread_cond_t has_work, is_done;
     void (*work)(void *, size_t);
     void *argument;
-    size_t next, end, unfinished; /* Those from `next` to `end` have not been taken. */
+    size_t next, end;         /* Those between have not been taken. */
+    atomic_size_t unfinished; /* May be read without the lock. */
     bool closing;
 };
 
@@ -63,6 +69,18 @@ static void keep_helpers_away(struct update_pool *pool)
         pthread_setaffinity_np(pool->helpers[i], sizeof others, &others);
 }
 
+static void await_helpers(struct update_pool *pool)
+{
+    int64_t until_us = system_now_us() + SPIN_BEFORE_SLEEP_US;
+    while (system_now_us() < until_us)
+        if (pool->unfinished == 0)
+            return;
+    pthread_mutex_lock(&pool->lock);
+    while (pool->unfinished > 0)
+        pthread_cond_wait(&pool->is_done, &pool->lock);
+    pthread_mutex_unlock(&pool->lock);
+}
+
 void update_pool_run(void *context, void (*work)(void *, size_t), void *argument, size_t count,
                      size_t elements)
 {
@@ -88,9 +106,8 @@ void update_pool_run(void *context, void (*work)(void *, size_t), void *argument
     for (size_t i = 1; i < threads; i++)
         pthread_cond_signal(&pool->has_work);
     work_through(pool);
-    while (pool->unfinished > 0)
-        pthread_cond_wait(&pool->is_done, &pool->lock);
     pthread_mutex_unlock(&pool->lock);
+    await_helpers(pool);
 }
 
 struct update_pool *update_pool_new(void)
