@@ -324,10 +324,14 @@ VECTORISED static bool is_zero(const float *row, size_t count)
     return at == count;
 }
 
-static void move_row(float *matrix, size_t width, size_t from, size_t to)
+VECTORISED static void swap_rows(float *matrix, size_t width, size_t one, size_t other)
 {
-    memcpy(matrix + to * width, matrix + from * width, width * sizeof *matrix);
-    memset(matrix + from * width, 0, width * sizeof *matrix);
+    float *restrict a = matrix + one * width, *restrict b = matrix + other * width;
+    for (size_t i = 0; i < width; i++) {
+        float kept = a[i];
+        a[i] = b[i];
+        b[i] = kept;
+    }
 }
 
 /* gradient[units, inputs] = delta[units, rows] input'. A unit that no row activated has a zero
@@ -340,7 +344,7 @@ static void multiply_active(float *delta, size_t units, size_t rows, struct oper
     for (size_t unit = units; unit-- > 0;) {
         if (!is_zero(delta + unit * rows, rows) || unit == --active)
             continue;
-        move_row(delta, rows, active, unit);
+        swap_rows(delta, rows, active, unit);
         moves[moved++] = active;
         moves[moved++] = unit;
     }
@@ -349,8 +353,8 @@ static void multiply_active(float *delta, size_t units, size_t rows, struct oper
         multiply((struct operand){delta, rows, false}, transpose(input), active, rows, inputs,
                  gradient);
     for (; moved > 0; moved -= 2) {
-        move_row(delta, rows, moves[moved - 1], moves[moved - 2]);
-        move_row(gradient, inputs, moves[moved - 1], moves[moved - 2]);
+        swap_rows(delta, rows, moves[moved - 1], moves[moved - 2]);
+        swap_rows(gradient, inputs, moves[moved - 1], moves[moved - 2]);
     }
 }
 
