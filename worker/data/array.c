@@ -127,7 +127,7 @@ void array_drop_zeros(struct array *array)
     if (!array->is_private || !array_holds_bytes(array) || header->fortran_order ||
         !sparse_bytes_init(&array->sparse, array->data, header->rows, header->width))
         return;
-    size_t size = header->header_size + array->sparse.starts[header->rows];
+    size_t size = header->header_size + array->sparse.size;
     if (mremap(array->mapping, array->mapping_size, size, 0) != MAP_FAILED)
         array->mapping_size = size;
     array->data = NULL;
@@ -222,13 +222,9 @@ void array_read(const struct array *array, size_t row, float *to)
 
 void array_read_features(const struct array *array, size_t row, float *to)
 {
-    if (array->sparse.words) {
-        _Alignas(CACHE_LINE_BYTES) unsigned char bytes[SPARSE_BYTES_WIDTH_MAX];
-        sparse_bytes_read(&array->sparse, row, bytes);
-        scale_bytes(bytes, array->header.width, to);
-        return;
-    }
-    if (!array_holds_bytes(array))
+    if (array->sparse.words)
+        sparse_bytes_read(&array->sparse, row, 255, to);
+    else if (!array_holds_bytes(array))
         array_read(array, row, to);
     else if (!array->header.fortran_order)
         scale_bytes(row_start(array, row), array->header.width, to);
@@ -246,5 +242,5 @@ void array_prefetch(const struct array *array, size_t row)
     size_t size = MIN_OF(array->header.width * array->header.element_size, PREFETCH_BYTES_MAX);
     for (size_t at = 0; at < size; at += CACHE_LINE_BYTES)
         __builtin_prefetch(row_start(array, row) + at);
-    __builtin_prefetch(row_start(array, row) + size); /* Its end, or in a table its label. */
+    __builtin_prefetch(row_start(array, row) + size); /* It may end in a further line. */
 }

@@ -219,8 +219,11 @@ void data_gather(const struct data *data, enum data_set set, const int64_t *rows
     for (size_t i = 0; i < count && features->sparse.words; i++)
         sparse_bytes_prefetch_index(&features->sparse, selection_row(selection, (size_t)rows[i]));
     for (size_t i = 0; i < count; i++) {
-        if (i + PREFETCH_ROWS < count)
-            array_prefetch(features, selection_row(selection, (size_t)rows[i + PREFETCH_ROWS]));
+        if (i + PREFETCH_ROWS < count) {
+            size_t ahead = selection_row(selection, (size_t)rows[i + PREFETCH_ROWS]);
+            array_prefetch(features, ahead);
+            array_prefetch(&selection->part->targets, ahead);
+        }
         size_t row = selection_row(selection, (size_t)rows[i]);
         float *values = inputs + schema->input_width - schema->columns->count;
         part_read_features(selection->part, row, values);

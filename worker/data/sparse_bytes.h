@@ -8,14 +8,13 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define SPARSE_BYTES_WIDTH_MAX 4096
-
 /* Zeroed, it holds nothing. */
 struct sparse_bytes {
     const unsigned char *words;
     uint32_t *masks;
     size_t *starts; /* In bytes: of each row, and the end of the last. */
     size_t width, masks_a_row;
+    size_t size; /* Of the words, in bytes. */
 };
 
 /* Takes the zeros out of the rows where they lie, if that frees a good part of them. Otherwise it
@@ -24,7 +23,8 @@ bool sparse_bytes_init(struct sparse_bytes *sparse, unsigned char *bytes, size_t
                        size_t width);
 void sparse_bytes_fini(struct sparse_bytes *sparse);
 
-void sparse_bytes_read(const struct sparse_bytes *sparse, size_t row, unsigned char *to);
+/* Gives each of a row's bytes, divided by `divisor`. */
+void sparse_bytes_read(const struct sparse_bytes *sparse, size_t row, float divisor, float *to);
 /* Fetching a row's words needs its index, so that is asked for earlier. */
 void sparse_bytes_prefetch_index(const struct sparse_bytes *sparse, size_t row);
 void sparse_bytes_prefetch(const struct sparse_bytes *sparse, size_t row);
