@@ -17,13 +17,14 @@
 static ssize_t pull(gnutls_transport_ptr_t context, void *into, size_t size)
 {
     struct records *records = context;
-    size = MIN_OF(size, records->in.size - records->withheld);
+    size = MIN_OF(size, records->offered);
     if (size == 0) {
         gnutls_transport_set_errno(records->session, EAGAIN);
         return -1;
     }
     memcpy(into, fifo_head(&records->in), size);
     fifo_consume(&records->in, size);
+    records->offered -= size;
     return (ssize_t)size;
 }
 
@@ -104,9 +105,11 @@ static int return_keys(struct records *records)
 int records_shake_hands(struct records *records)
 {
     int result;
+    records->offered = records->in.size;
     do
         result = gnutls_handshake(records->session);
-    while (result == GNUTLS_E_AGAIN && records->in.size > 0);
+    while (result == GNUTLS_E_AGAIN && records->offered > 0);
+    records->offered = 0;
     if (result == 0 && gnutls_auth_get_type(records->session) != GNUTLS_CRD_PSK)
         return GNUTLS_E_INSUFFICIENT_CREDENTIALS;
     return result == 0 ? take_keys(records) : result;
@@ -137,11 +140,11 @@ static ssize_t open_in_session(struct records *records, size_t inner, char *into
     ssize_t got = return_keys(records);
     if (got < 0)
         return got;
-    records->withheld = records->in.size - (HEAD_SIZE + inner + TAG_SIZE);
+    records->offered = HEAD_SIZE + inner + TAG_SIZE;
     records->may_owe_answer = true;
     do
         got = gnutls_record_recv(records->session, into, inner);
-    while (got == GNUTLS_E_AGAIN && records->in.size > records->withheld);
+    while (got == GNUTLS_E_AGAIN && records->offered > 0);
     if (got <= 0 && got != GNUTLS_E_AGAIN)
         return got == 0 ? GNUTLS_E_SESSION_EOF : got;
     int result = take_keys(records);
@@ -211,24 +214,29 @@ int records_read(struct records *records, struct transfer *transfer)
     return 0;
 }
 
-/* The session answers a peer's request for a change of keys along with the next data. */
-static int seal_in_session(struct records *records, struct iovec content)
+static ssize_t seal_in_session(struct records *records, struct iovec content)
 {
     bool is_worn = records->writing.sequence >= RECORDS_A_KEY;
-    ssize_t result = return_keys(records);
-    if (result == 0 && is_worn)
-        result = gnutls_session_key_update(records->session, 0);
-    for (size_t sent = 0; result >= 0 && sent < content.iov_len; sent += (size_t)result)
-        result = gnutls_record_send(records->session, (char *)content.iov_base + sent,
-                                    content.iov_len - sent);
+    ssize_t taken = return_keys(records);
+    if (taken == 0 && is_worn)
+        taken = gnutls_session_key_update(records->session, 0);
+    if (taken == 0)
+        taken = gnutls_record_send(records->session, content.iov_base, content.iov_len);
+    if (taken < 0)
+        return taken;
     records->may_owe_answer = false;
-    return result < 0 ? (int)result : take_keys(records);
+    records->longest = MAX_OF(records->longest, (size_t)taken);
+    int result = take_keys(records);
+    return result != 0 ? result : taken;
 }
 
-static int seal_record(struct records *records, struct iovec content)
+/* Returns how much of the content it took. Only the session knows whether the peer has asked for a
+ * change of keys, or for short records. */
+static ssize_t seal_record(struct records *records, struct iovec content)
 {
     struct record_key *key = &records->writing;
-    if (records->may_owe_answer || key->sequence >= RECORDS_A_KEY)
+    if (records->may_owe_answer || content.iov_len > records->longest ||
+        key->sequence >= RECORDS_A_KEY)
         return seal_in_session(records, content);
     size_t size = content.iov_len + TYPE_SIZE + TAG_SIZE;
     if (!fifo_reserve(&records->out, HEAD_SIZE + size))
@@ -242,8 +250,10 @@ static int seal_record(struct records *records, struct iovec content)
     int result = gnutls_aead_cipher_encryptv(
         key->cipher, nonce, sizeof nonce, &(giovec_t){head, sizeof head}, 1, TAG_SIZE,
         (giovec_t[]){content, {&type, TYPE_SIZE}}, 2, fifo_tail(&records->out), &size);
-    records->out.size += result == 0 ? size : 0;
-    return result;
+    if (result != 0)
+        return result;
+    records->out.size += size;
+    return (ssize_t)content.iov_len;
 }
 
 /* Short parts are gathered to share a record. A long one leaves its last byte to the next, so that
@@ -275,8 +285,7 @@ int records_write(struct records *records, struct transfer *transfer)
     if (!records->writing.cipher)
         return GNUTLS_E_INVALID_SESSION;
     char gathered[GATHERED_MAX];
-    struct iovec content = next_content(transfer, gathered);
-    int result = seal_record(records, content);
-    transfer->moved += result == 0 ? content.iov_len : 0;
-    return result;
+    ssize_t taken = seal_record(records, next_content(transfer, gathered));
+    transfer->moved += (size_t)MAX_OF(taken, 0);
+    return (int)MIN_OF(taken, 0);
 }

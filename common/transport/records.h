@@ -32,7 +32,8 @@ struct records {
 
     struct record_key reading, writing;
     struct fifo opened;  /* What a read had no room for. */
-    size_t withheld;     /* The bytes at the end of `in` that the session may not take. */
+    size_t offered;      /* The bytes at the start of `in` that the session may take. */
+    size_t longest;      /* The most data that the session has put in a record. */
     bool may_owe_answer; /* The session has read a record since it last wrote one. */
 };
 

@@ -9,12 +9,14 @@
 
 static struct key *key;
 static struct records ours, theirs; /* Of theirs, only the session and the queues are used. */
+static size_t their_limit = RECORD_MAX;
 static char sent[SIZE], got[SIZE + 1];
 
 static void carry(struct records *from, struct records *to)
 {
     cr_assert(fifo_reserve(&to->in, from->out.size));
     fifo_append(&to->in, fifo_head(&from->out), from->out.size);
+    theirs.offered = theirs.in.size;
     fifo_consume(&from->out, from->out.size);
 }
 
@@ -33,6 +35,7 @@ static void connect_afresh(bool we_serve)
     }
     start(&ours, we_serve);
     start(&theirs, !we_serve);
+    cr_assert_eq(gnutls_record_set_max_recv_size(theirs.session, their_limit), 0);
     int our_result = GNUTLS_E_AGAIN, their_result = GNUTLS_E_AGAIN;
     for (int round = 0; round < 10; round++) {
         our_result = our_result == GNUTLS_E_AGAIN ? records_shake_hands(&ours) : our_result;
@@ -149,13 +152,15 @@ Test(records, data_of_any_size_crosses_both_ways)
     }
 }
 
-Test(records, data_does_not_pass_through_the_session)
+Test(records, only_the_first_long_record_passes_through_the_session)
 {
+    we_send(SIZE, SIZE);
+    check_they_read(SIZE);
     check_both_ways(SIZE, SIZE);
     for (unsigned reads = 0; reads < 2; reads++) {
         uint64_t sequence;
         gnutls_record_get_state(ours.session, reads, NULL, NULL, NULL, (void *)&sequence);
-        cr_assert_eq(sequence, 0);
+        cr_assert_eq(be64toh(sequence), reads ? 0 : 1);
     }
 }
 
@@ -172,6 +177,17 @@ Test(records, a_long_part_is_decrypted_where_it_belongs)
     cr_assert_eq(records_read(&reader, &transfer), 0);
     cr_assert(transfer.moved == size - 1 && memcmp(got, sent, size - 1) == 0);
     cr_assert(!reader.opened.memory && got[size] == 0);
+}
+
+Test(records, a_peer_that_asks_for_short_records_gets_them)
+{
+    their_limit = 1000;
+    for (int we_serve = 0; we_serve < 2; we_serve++) {
+        connect_afresh(we_serve);
+        check_both_ways(SIZE, SIZE);
+        cr_assert_eq(gnutls_session_key_update(theirs.session, GNUTLS_KU_PEER), 0);
+        check_both_ways(SIZE, 3000);
+    }
 }
 
 Test(records, padding_is_removed)
