@@ -1,5 +1,6 @@
 #include "common/transport/records.h"
 
+#include <assert.h>
 #include <endian.h>
 #include <errno.h>
 #include <string.h>
@@ -80,13 +81,14 @@ static int take_key(gnutls_session_t session, bool reads, struct record_key *key
 
 static int return_key(gnutls_session_t session, bool reads, struct record_key *key)
 {
+    assert(key->cipher); /* Or the session would count from 0 again. */
     uint64_t sequence = htobe64(key->sequence);
     forget_key(key);
     return gnutls_record_set_state(session, reads, (unsigned char *)&sequence);
 }
 
-/* Either the session has both keys or we do, so no sequence number is used twice. After a failure
- * they stay with the session, and nothing more is read or written. */
+/* Either the session has both keys or we do, so no sequence number is used twice. If the session
+ * fails it keeps them, and nothing more is read or written. */
 static int take_keys(struct records *records)
 {
     int result = take_key(records->session, true, &records->reading);

@@ -9,6 +9,7 @@
 
 static struct key *key;
 static struct records ours, theirs; /* Of theirs, only the session and the queues are used. */
+static bool they_offload_too;
 static size_t their_limit = RECORD_MAX;
 static char sent[SIZE], got[SIZE + 1];
 
@@ -41,7 +42,8 @@ static void connect_afresh(bool we_serve)
         our_result = our_result == GNUTLS_E_AGAIN ? records_shake_hands(&ours) : our_result;
         carry(&ours, &theirs);
         if (their_result == GNUTLS_E_AGAIN)
-            their_result = gnutls_handshake(theirs.session);
+            their_result =
+                they_offload_too ? records_shake_hands(&theirs) : gnutls_handshake(theirs.session);
         carry(&theirs, &ours);
     }
     cr_assert(our_result == 0 && their_result == 0);
@@ -226,6 +228,33 @@ Test(records, our_key_changes_only_if_the_peer_asks)
         check_both_ways(SIZE, SIZE);
         cr_assert_lt(ours.reading.sequence, 1000);
         cr_assert_eq(ours.writing.sequence < 1000, asks);
+        cr_assert_not(ours.may_owe_answer);
+    }
+}
+
+Test(records, two_of_ours_change_their_keys_at_once)
+{
+    they_offload_too = true;
+    connect_afresh(true);
+    struct records *sides[] = {&ours, &theirs};
+    for (int round = 0; round < 3; round++) {
+        for (int i = 0; i < 2; i++) {
+            sides[i]->writing.sequence = sides[!i]->reading.sequence = RECORDS_A_KEY - 2;
+            struct transfer transfer;
+            transfer_init(&transfer);
+            transfer_add(&transfer, sent, SIZE);
+            while (transfer.moved < SIZE)
+                cr_assert_eq(records_write(sides[i], &transfer), 0);
+            carry(sides[i], sides[!i]);
+        }
+        for (int i = 0; i < 2; i++) {
+            struct transfer transfer;
+            transfer_init(&transfer);
+            transfer_add(&transfer, memset(got, 0, sizeof got), sizeof got);
+            cr_assert_eq(records_read(sides[i], &transfer), GNUTLS_E_AGAIN);
+            cr_assert(transfer.moved == SIZE && memcmp(got, sent, SIZE) == 0);
+            cr_assert(sides[i]->reading.sequence < 10 && sides[i]->writing.sequence < 10);
+        }
     }
 }
 
@@ -285,4 +314,10 @@ Test(records, an_alert_ends_the_session)
     cr_assert_eq(gnutls_bye(theirs.session, GNUTLS_SHUT_WR), 0);
     carry(&theirs, &ours);
     check_fails_after(20);
+
+    struct transfer transfer;
+    transfer_init(&transfer);
+    transfer_add(&transfer, sent, 20);
+    cr_assert_lt(records_write(&ours, &transfer), 0);
+    cr_assert(transfer.moved == 0 && ours.out.size == 0);
 }
