@@ -83,12 +83,14 @@ void plan_set_slots(struct plan *plan, const struct config *config, int slots)
 
 bool plan_lacks_slots(const struct config *config, int slots, struct error *why)
 {
-    int workers = config_max_workers(config);
+    int workers = config_max_workers(config), count = (int)MIN_OF(slots, config->train.batch_size);
+    bool lacks_rows = count < slots;
     error_record(why, STATUS_OK,
-                 "a step has %d slot%s for up to %d workers, so the rest would stand idle; to use "
-                 "them all, start the job afresh with sync.slots of %d or more",
-                 slots, slots == 1 ? "" : "s", workers, workers);
-    return slots < workers;
+                 "a step has %d %s%s for up to %d workers, so the rest would stand idle; to use "
+                 "them all, start the job afresh with %s of %d or more",
+                 count, lacks_rows ? "row" : "slot", count == 1 ? "" : "s", workers,
+                 lacks_rows ? "train.batch_size" : "sync.slots", workers);
+    return count < workers;
 }
 
 int64_t plan_epochs(const struct plan *plan)

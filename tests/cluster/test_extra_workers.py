@@ -113,6 +113,8 @@ def test_too_few_slots_are_pointed_out(make_job):
     shards[0].wait_log(warning)
     job.wait_step(1)
     job.worker("auto").wait_log("short of slots")
+    job = make_job(training({"cluster.max_workers": 3, "sync.slots": 16, "train.batch_size": 2}))
+    assert "a step has 2 rows for up to 3 workers" in job.psd(0, "--check").wait().log
 
 
 @pytest.mark.parametrize("changes, complaint", [
@@ -139,6 +141,8 @@ def test_auto_needs_a_place_and_a_worker(make_job):
     assert "only a worker" in job.psd("auto").error(2)
     job.start_shards()
     assert "takes no extra workers" in job.worker("auto").error(4)
+    split = make_job(training({"data.train": "part-{task}.csv"}))
+    assert "leaves no rows for an extra worker" in split.worker("auto").error(2)
 
 
 @pytest.mark.parametrize("before, after", [(4, 1), (2, 3)])

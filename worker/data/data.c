@@ -113,7 +113,11 @@ enum status data_load(const struct config *config, struct data_options options, 
     data->sources[SET_VALIDATION] = &config->data.validation;
     data->sources[SET_TEST] = &config->data.test;
     data->schema->loss = config->model.loss;
-    enum status status = load_sets(data, err);
+    enum status status = options.task == TASK_AUTO && data_is_split(data)
+                             ? error_set(err, STATUS_INVALID,
+                                         "{task} in the data's paths leaves no rows for an extra "
+                                         "worker; give --task an index")
+                             : load_sets(data, err);
     if (status != STATUS_OK && data->parts[SET_TRAIN].paths.count)
         part_explain_failure(&data->parts[SET_TRAIN], err);
     if (status == STATUS_OK)

@@ -264,6 +264,9 @@ static void describe_batches(struct page *page, const struct data *data)
         say_count(page, ", ", rows / slots, "row");
         say(page, " a slot");
     }
+    if (config->sync.slots_by_default && config->state.dir && !config->sync.async &&
+        !data_is_split(data))
+        say(page, "; a resumed job keeps its stored slots");
     end_line(page);
 }
 

@@ -212,6 +212,9 @@ Test(columns, the_description_gives_the_rows_a_slot)
     cr_expect(describes(load(), "4 rows a step in 2 slots, 2 rows a slot"));
     job.train.batch_size = 100;
     cr_expect(describes(load(), "5 rows a step in 2 slots, 2 or 3 rows a slot"));
+    job.sync.slots_by_default = true;
+    job.state.dir = "state";
+    cr_expect(describes(load(), "rows a slot; a resumed job keeps its stored slots"));
     job.sync.async = true;
     cr_expect(describes(load(), "in 1 slot, 5 rows a slot"));
 }
