@@ -102,7 +102,8 @@ void update_pool_run(void *context, void (*work)(void *, size_t), void *argument
     pool->work = work;
     pool->argument = argument;
     pool->next = 0;
-    pool->end = pool->unfinished = count;
+    pool->end = count;
+    pool->unfinished = count;
     for (size_t i = 1; i < threads; i++)
         pthread_cond_signal(&pool->has_work);
     work_through(pool);
