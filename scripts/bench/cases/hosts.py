@@ -57,4 +57,4 @@ CASE = Case("hosts", "2 hosts of one core, each with a worker and a shard", tria
     Row("between the hosts, a step", "MiB", figure("2-slots", "step_bytes", 1 / MIB)),
     Row("the same, 32 slots / 2", "x", ratio("32-slots", "2-slots", "step_bytes"), must=1.15,
         at_most=True),
-], frameworks=("torch",))
+], frameworks=("torch",), repeats=11)

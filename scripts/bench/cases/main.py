@@ -56,4 +56,4 @@ CASE = Case("main", "784-256-128-10, batch 256, 2 workers, 5 epochs", trials, [
     *(Row(f"accuracy: {name}", "%", figure(trial, "accuracy", 100),
           must=86 if trial == "shm" else None) for trial, name in NAMES.items()),
     Row("accuracy lost to bf16", "points", accuracy_lost, must=0.5, at_most=True),
-], frameworks=("torch", "tensorflow"))
+], frameworks=("torch", "tensorflow"), repeats=11)
