@@ -15,6 +15,14 @@
 
 #define GATHERED_MAX 4096 /* Copying more would cost more than another record. */
 
+static ssize_t take_bytes(struct fifo *from, void *into, size_t room)
+{
+    size_t size = MIN_OF(room, from->size);
+    memcpy(into, fifo_head(from), size);
+    fifo_consume(from, size);
+    return (ssize_t)size;
+}
+
 static ssize_t pull(gnutls_transport_ptr_t context, void *into, size_t size)
 {
     struct records *records = context;
@@ -23,10 +31,8 @@ static ssize_t pull(gnutls_transport_ptr_t context, void *into, size_t size)
         gnutls_transport_set_errno(records->session, EAGAIN);
         return -1;
     }
-    memcpy(into, fifo_head(&records->in), size);
-    fifo_consume(&records->in, size);
     records->offered -= size;
-    return (ssize_t)size;
+    return take_bytes(&records->in, into, size);
 }
 
 static ssize_t push(gnutls_transport_ptr_t context, const void *bytes, size_t size)
@@ -179,14 +185,6 @@ static int open_aside(struct records *records, size_t inner)
     return (int)MIN_OF(got, 0);
 }
 
-static ssize_t take_opened(struct fifo *opened, char *into, size_t room)
-{
-    size_t size = MIN_OF(room, opened->size);
-    memcpy(into, fifo_head(opened), size);
-    fifo_consume(opened, size);
-    return (ssize_t)size;
-}
-
 int records_read(struct records *records, struct transfer *transfer)
 {
     if (!records->reading.cipher)
@@ -198,7 +196,7 @@ int records_read(struct records *records, struct transfer *transfer)
             size_t room = part->iov_len - filled;
             ssize_t inner = next_inner_size(&records->in), got;
             if (records->opened.size > 0)
-                got = take_opened(&records->opened, into, room);
+                got = take_bytes(&records->opened, into, room);
             else if (inner < 0)
                 got = inner;
             else if ((size_t)inner <= room)

@@ -187,8 +187,8 @@ static struct operand transpose(struct operand matrix)
     return matrix;
 }
 
-/* product[height, width] += a[height, depth] b[depth, width]. Callers clear it with memset, which
- * is faster than OpenBLAS's clearing, and need not fetch lines that psd has just read. */
+/* product[height, width] += a[height, depth] b[depth, width]. To start from zero, use memset: it is
+ * faster than OpenBLAS's clearing, and need not fetch lines that psd has just read. */
 static void multiply(struct operand a, struct operand b, size_t height, size_t depth, size_t width,
                      float *product)
 {
