@@ -8,6 +8,8 @@
 #include "common/job/denormals.h"
 
 #define BLOCK SQUARES_BATCH_MAX /* Elements: the running sum stays in the first-level cache. */
+#define LINE 16                 /* Elements in a cache line. */
+#define CLAIM_AHEAD_BYTES 1024
 #define INLINED static inline __attribute__((always_inline))
 
 enum rule { RULE_SGD, RULE_MOMENTUM, RULE_NESTEROV, RULE_ADAM, RULE_ROOT, RULE_ROOT_MOMENTUM };
@@ -114,25 +116,52 @@ INLINED float advance(enum rule rule, const struct optimizer_step *step, float v
     return value - step->rate * gradient;
 }
 
-/* Under every rule a gradient that is not finite makes a value that is not, and so does any state
- * but a sum of squares, whose overflow would only freeze its element. Zero times those two is a
- * zero or else NaN. The state, which a rule may lack, is indexed from `first`. */
+/* Updates element i, and returns the bits of a zero, or of NaN if anything is not finite. Under
+ * every rule a gradient that is not finite makes a value that is not, and so does any state but a
+ * sum of squares, whose overflow would only freeze its element. The state, which a rule may lack,
+ * is indexed from `first`. */
+INLINED uint32_t update_element(enum rule rule, const struct optimizer_step *step, struct pair pair,
+                                const float *values, float *next, float *state0, float *state1,
+                                size_t first, size_t i)
+{
+    float gradient =
+        pair.weight_a * pair.a[i] + pair.weight_b * pair.b[i] + step->decay * values[i];
+    next[i] = advance(rule, step, values[i], gradient, state0, state1, first + i);
+    float probe = 0 * next[i];
+    if (rule >= RULE_ADAM)
+        probe *= (rule == RULE_ADAM ? state1 : state0)[first + i];
+    uint32_t bits;
+    memcpy(&bits, &probe, sizeof bits);
+    return bits;
+}
+
+/* Workers on other cores have read the version that is being overwritten, and each line must first
+ * be taken from their caches. The processor's own prefetching does not do that. */
+INLINED void claim_ahead(const float *line)
+{
+#ifdef __x86_64__ /* The builtin would need -mprfchw. */
+    __asm__("prefetchw %c1(%0)" : : "r"(line), "i"(CLAIM_AHEAD_BYTES));
+#else
+    (void)line;
+#endif
+}
+
 INLINED bool sweep(enum rule rule, struct optimizer_step step, struct pair pair,
                    const float *restrict values, float *restrict next, float *restrict state0,
                    float *restrict state1, size_t first, size_t count)
 {
-    const float *a = pair.a, *b = pair.b;
-    uint32_t seen = 0;
-    for (size_t i = 0; i < count; i++) {
-        float gradient = pair.weight_a * a[i] + pair.weight_b * b[i] + step.decay * values[i];
-        next[i] = advance(rule, &step, values[i], gradient, state0, state1, first + i);
-        float probe = 0 * next[i];
-        if (rule >= RULE_ADAM)
-            probe *= (rule == RULE_ADAM ? state1 : state0)[first + i];
-        uint32_t bits;
-        memcpy(&bits, &probe, sizeof bits);
-        seen |= bits;
+    uint32_t lanes[LINE] = {0}, seen = 0;
+    size_t at = 0;
+    for (; at + LINE <= count; at += LINE) {
+        claim_ahead(next + at);
+        for (size_t i = 0; i < LINE; i++)
+            lanes[i] |=
+                update_element(rule, &step, pair, values, next, state0, state1, first, at + i);
     }
+    for (; at < count; at++)
+        seen |= update_element(rule, &step, pair, values, next, state0, state1, first, at);
+    for (size_t i = 0; i < LINE; i++)
+        seen |= lanes[i];
     return seen << 1 == 0;
 }
 
