@@ -101,9 +101,10 @@ static bool allocate_batches(struct net *net)
     size_t widest = 0;
     for (size_t i = 0; i < net->layer_count; i++) {
         struct net_layer *layer = &net->layers[i];
+        bool keeps_slopes = layer->activation != ACTIVATION_RELU || layer->dropout > 0;
         layer->outputs = floats_new(layer->units, net->rows_max);
-        layer->slopes = floats_new(layer->units, net->rows_max);
-        if (!layer->outputs || !layer->slopes)
+        layer->slopes = keeps_slopes ? floats_new(layer->units, net->rows_max) : NULL;
+        if (!layer->outputs || (keeps_slopes && !layer->slopes))
             return false;
         widest = MAX_OF(widest, layer->units);
     }
@@ -285,22 +286,28 @@ double net_loss(struct net *net, const struct outputs *outputs, const float *tar
     return loss;
 }
 
+static inline float slope_from(float kept, bool is_output)
+{
+    float of_relu = kept > 0 ? 1.0f : 0.0f;
+    return is_output ? of_relu : kept;
+}
+
 /* Takes the deltas back through the activation, and adds up each unit's as its bias's gradient.
  * The order of the sum is spelt out, so that it is the same for every width of vector. */
-VECTORISED static void apply_slopes(float *restrict delta, const float *restrict slope,
-                                    size_t units, size_t rows, float *restrict sums)
+VECTORISED static void apply_slopes(float *restrict delta, const float *restrict kept,
+                                    bool is_output, size_t units, size_t rows, float *restrict sums)
 {
     size_t whole = rows - rows % SUM_LANES;
-    for (size_t unit = 0; unit < units; unit++, delta += rows, slope += rows) {
+    for (size_t unit = 0; unit < units; unit++, delta += rows, kept += rows) {
         float lanes[SUM_LANES] = {0};
         for (size_t row = 0; row < whole; row += SUM_LANES) {
 #pragma GCC unroll 1
             for (size_t lane = 0; lane < SUM_LANES; lane++)
-                lanes[lane] += delta[row + lane] *= slope[row + lane];
+                lanes[lane] += delta[row + lane] *= slope_from(kept[row + lane], is_output);
         }
         float sum = 0;
         for (size_t row = whole; row < rows; row++)
-            sum += delta[row] *= slope[row];
+            sum += delta[row] *= slope_from(kept[row], is_output);
         for (size_t lane = 0; lane < SUM_LANES; lane += 4)
             sum += (lanes[lane] + lanes[lane + 1]) + (lanes[lane + 2] + lanes[lane + 3]);
         sums[unit] = sum;
@@ -421,7 +428,8 @@ double net_gradient(struct net *net, const float *parameters, const struct net_b
     for (size_t i = net->layer_count; i-- > 0;) {
         const struct net_layer *layer = &net->layers[i];
         float *delta = net->deltas[i % 2];
-        apply_slopes(delta, layer->slopes, layer->units, rows, gradient + layer->biases);
+        apply_slopes(delta, layer->slopes ? layer->slopes : layer->outputs, !layer->slopes,
+                     layer->units, rows, gradient + layer->biases);
         if (has_pairs(net) && i == last)
             pairs_gradient(embedded_inputs(net, batch->features, rows), net->pair_sums, delta,
                            net->embedded_gradient);

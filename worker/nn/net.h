@@ -16,7 +16,8 @@ struct net_layer {
     enum activation activation;
     double dropout;
     size_t weights, biases; /* Offsets in the parameters. */
-    float *outputs, *slopes;
+    float *outputs;
+    float *slopes; /* NULL where the outputs tell them: under ReLU without dropout. */
 };
 
 /* The last `columns` times `dim` of a row's inputs are rows of embedding tables. */
