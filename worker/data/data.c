@@ -221,7 +221,7 @@ void data_gather(const struct data *data, enum data_set set, const int64_t *rows
     request_rows(&selection->part->rows, selection, rows, count);
     request_rows(&selection->part->reread, selection, rows, count);
     for (size_t i = 0; i < count && features->sparse.words; i++)
-        sparse_bytes_prefetch_index(&features->sparse, selection_row(selection, (size_t)rows[i]));
+        sparse_bytes_locate(&features->sparse, selection_row(selection, (size_t)rows[i]));
     for (size_t i = 0; i < count; i++) {
         if (i + PREFETCH_ROWS < count) {
             size_t ahead = selection_row(selection, (size_t)rows[i + PREFETCH_ROWS]);

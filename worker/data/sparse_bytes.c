@@ -127,9 +127,9 @@ void sparse_bytes_read(const struct sparse_bytes *sparse, size_t row, float divi
     expand(from, masks, sparse->width / WORD, divisor, to);
 }
 
-void sparse_bytes_prefetch_index(const struct sparse_bytes *sparse, size_t row)
+void sparse_bytes_locate(const struct sparse_bytes *sparse, size_t row)
 {
-    __builtin_prefetch(sparse->starts + row);
+    __builtin_prefetch(sparse->words + sparse->starts[row]);
     __builtin_prefetch(sparse->masks + row * sparse->masks_a_row);
     __builtin_prefetch(sparse->masks + (row + 1) * sparse->masks_a_row - 1);
 }

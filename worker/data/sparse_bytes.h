@@ -25,8 +25,9 @@ void sparse_bytes_fini(struct sparse_bytes *sparse);
 
 /* Gives each of a row's bytes, divided by `divisor`. */
 void sparse_bytes_read(const struct sparse_bytes *sparse, size_t row, float divisor, float *to);
-/* Fetching a row's words needs its index, so that is asked for earlier. */
-void sparse_bytes_prefetch_index(const struct sparse_bytes *sparse, size_t row);
+/* Asks for a row's index and its first words. Do so for a whole batch in one loop, where the walks
+ * of the page table overlap, and prefetch the rest of each row shortly before reading it. */
+void sparse_bytes_locate(const struct sparse_bytes *sparse, size_t row);
 void sparse_bytes_prefetch(const struct sparse_bytes *sparse, size_t row);
 
 #endif
