@@ -105,16 +105,16 @@ def test_a_python_extra_learns_its_index(make_job):
     shards[0].wait()
 
 
-def test_too_few_slots_are_pointed_out(make_job):
-    job = make_job(training({"cluster.max_workers": 3, **ENDLESS}, workers=1))
-    warning = "a step has 1 slot for up to 3 workers"
+@pytest.mark.parametrize("changes, lack", [
+    ({}, "1 slot"), ({"sync.slots": 16, "train.batch_size": 1}, "1 row")], ids=["slots", "rows"])
+def test_too_few_slots_are_pointed_out(make_job, changes, lack):
+    job = make_job(training({"cluster.max_workers": 3, **ENDLESS, **changes}, workers=1))
+    warning = f"a step has {lack} for up to 3 workers"
     assert warning in job.psd(0, "--check").wait().log
     shards, _ = job.start()
     shards[0].wait_log(warning)
     job.wait_step(1)
     job.worker("auto").wait_log("short of slots")
-    job = make_job(training({"cluster.max_workers": 3, "sync.slots": 16, "train.batch_size": 2}))
-    assert "a step has 2 rows for up to 3 workers" in job.psd(0, "--check").wait().log
 
 
 @pytest.mark.parametrize("changes, complaint", [

@@ -71,11 +71,11 @@ void members_make_ready(struct members *members, int task)
             member->lost ? "is back" : "joined", member->peer->lends ? "shared memory" : "TCP");
     member->lost = false;
     members_set_stage(members, task, MEMBER_READY);
-    if (is_extra && members->ready_count > node->slots)
+    if (is_extra && members->ready_count > MIN_OF(node->slots, node->config->train.batch_size))
         peer_send(member->peer,
                   &(struct message){.type = MSG_NOTE,
-                                    .text = "short of slots: the job has more workers "
-                                            "than sync.slots, so some stand idle"});
+                                    .text = "short of slots: the job has more workers than "
+                                            "sync.slots or train.batch_size, so some stand idle"});
 }
 
 void members_leave(struct members *members, int task, bool is_expected_back)
