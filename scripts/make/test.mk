@@ -19,8 +19,9 @@ test:
 	done; \
 	[ -z "$$failed" ] || { echo "failed:$$failed" >&2; exit 1; }
 
+# Two files at a time, as much of a test is waiting. A file's tests may share a job.
 cluster-tests: all
-	PSD_BUILD=$(abspath $(BUILD)) $(PYTHON) -m pytest -rs tests/cluster \
+	PSD_BUILD=$(abspath $(BUILD)) $(PYTHON) -m pytest -rs -n 2 --dist loadfile tests/cluster \
 	    $(TORCH_TESTS:%=--ignore=%) $(PYTEST_FLAGS)
 
 test-deb: NEEDS := demo
