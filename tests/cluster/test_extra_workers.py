@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from harness import ENDLESS, changed, training
+from harness import ENDLESS, changed, synthetic_rows, training, write_table
 from python_support import needs_plain_library, python
 from raw_peer import RawPeer, frame, hello
 
@@ -114,7 +114,15 @@ def test_too_few_slots_are_pointed_out(make_job, changes, lack):
     shards, _ = job.start()
     shards[0].wait_log(warning)
     job.wait_step(1)
-    job.worker("auto").wait_log("short of slots")
+    job.worker("auto").wait_log(f"a step has {lack} for 2 workers, so some stand idle")
+
+
+def test_an_extra_is_told_when_the_data_has_too_few_rows(make_job):
+    job = make_job(training({"cluster.max_workers": 3, "sync.slots": 16, **ENDLESS}))
+    write_table(job.folder / "data.csv", synthetic_rows(2))
+    job.start()
+    job.wait_step(1)
+    job.worker("auto").wait_log("a step has 2 rows for 3 workers")
 
 
 @pytest.mark.parametrize("changes, complaint", [

@@ -1,6 +1,7 @@
 #include "daemon/core/lead/members.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 
 /* A worker that hangs up because a follower died may be seen to go before the follower is. */
 #define ABORT_GRACE_US (200 * MILLISECOND)
@@ -59,6 +60,18 @@ void members_join(struct members *members, struct peer *peer)
     members_set_stage(members, peer->task, MEMBER_JOINED);
 }
 
+static void tell_of_idle_workers(const struct members *members, struct peer *newcomer)
+{
+    int slots = members->node->slots, used = (int)MIN_OF(slots, members->model->plan.batch_size);
+    if (members->ready_count <= used)
+        return;
+    char text[ERROR_TEXT_MAX];
+    snprintf(text, sizeof text,
+             "short of work: a step has %d %s%s for %d workers, so some stand idle", used,
+             used < slots ? "row" : "slot", used == 1 ? "" : "s", members->ready_count);
+    peer_send(newcomer, &(struct message){.type = MSG_NOTE, .text = text});
+}
+
 void members_make_ready(struct members *members, int task)
 {
     const struct node *node = members->node;
@@ -71,11 +84,8 @@ void members_make_ready(struct members *members, int task)
             member->lost ? "is back" : "joined", member->peer->lends ? "shared memory" : "TCP");
     member->lost = false;
     members_set_stage(members, task, MEMBER_READY);
-    if (is_extra && members->ready_count > MIN_OF(node->slots, node->config->train.batch_size))
-        peer_send(member->peer,
-                  &(struct message){.type = MSG_NOTE,
-                                    .text = "short of slots: the job has more workers than "
-                                            "sync.slots or train.batch_size, so some stand idle"});
+    if (is_extra)
+        tell_of_idle_workers(members, member->peer);
 }
 
 void members_leave(struct members *members, int task, bool is_expected_back)
