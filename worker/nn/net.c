@@ -229,7 +229,7 @@ VECTORISED static void spread_biases(const float *restrict biases, size_t units,
 
 enum rounding { ROUNDING_FASTEST, ROUNDING_UNIFORM };
 
-/* With a seed this is training: slopes are kept, and dropout applies. */
+/* With a seed this is training: dropout applies, and layers that keep slopes get them. */
 static struct outputs forward(struct net *net, const float *parameters, const float *features,
                               size_t rows, const uint64_t *seed, enum rounding rounding)
 {
@@ -286,16 +286,18 @@ double net_loss(struct net *net, const struct outputs *outputs, const float *tar
     return loss;
 }
 
-static inline float slope_from(float kept, bool is_output)
+/* A layer keeps either its slopes or, in their place, only ReLU's outputs. */
+static inline float slope_from(float kept, bool is_relu_output)
 {
     float of_relu = kept > 0 ? 1.0f : 0.0f;
-    return is_output ? of_relu : kept;
+    return is_relu_output ? of_relu : kept;
 }
 
 /* Takes the deltas back through the activation, and adds up each unit's as its bias's gradient.
  * The order of the sum is spelt out, so that it is the same for every width of vector. */
 VECTORISED static void apply_slopes(float *restrict delta, const float *restrict kept,
-                                    bool is_output, size_t units, size_t rows, float *restrict sums)
+                                    bool is_relu_output, size_t units, size_t rows,
+                                    float *restrict sums)
 {
     size_t whole = rows - rows % SUM_LANES;
     for (size_t unit = 0; unit < units; unit++, delta += rows, kept += rows) {
@@ -303,11 +305,11 @@ VECTORISED static void apply_slopes(float *restrict delta, const float *restrict
         for (size_t row = 0; row < whole; row += SUM_LANES) {
 #pragma GCC unroll 1
             for (size_t lane = 0; lane < SUM_LANES; lane++)
-                lanes[lane] += delta[row + lane] *= slope_from(kept[row + lane], is_output);
+                lanes[lane] += delta[row + lane] *= slope_from(kept[row + lane], is_relu_output);
         }
         float sum = 0;
         for (size_t row = whole; row < rows; row++)
-            sum += delta[row] *= slope_from(kept[row], is_output);
+            sum += delta[row] *= slope_from(kept[row], is_relu_output);
         for (size_t lane = 0; lane < SUM_LANES; lane += 4)
             sum += (lanes[lane] + lanes[lane + 1]) + (lanes[lane + 2] + lanes[lane + 3]);
         sums[unit] = sum;

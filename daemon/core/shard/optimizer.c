@@ -116,10 +116,10 @@ INLINED float advance(enum rule rule, const struct optimizer_step *step, float v
     return value - step->rate * gradient;
 }
 
-/* Updates element i, and returns the bits of a zero, or of NaN if anything is not finite. Under
- * every rule a gradient that is not finite makes a value that is not, and so does any state but a
- * sum of squares, whose overflow would only freeze its element. The state, which a rule may lack,
- * is indexed from `first`. */
+/* Under every rule a gradient that is not finite makes a value that is not, and so does any state
+ * but a sum of squares, whose overflow would only freeze its element. Zero times those two is a
+ * zero or else NaN, whose bits are returned. The state, which a rule may lack, is indexed from
+ * `first`. */
 INLINED uint32_t update_element(enum rule rule, const struct optimizer_step *step, struct pair pair,
                                 const float *values, float *next, float *state0, float *state1,
                                 size_t first, size_t i)
@@ -136,7 +136,8 @@ INLINED uint32_t update_element(enum rule rule, const struct optimizer_step *ste
 }
 
 /* Workers on other cores have read the version that is being overwritten, and each line must first
- * be taken from their caches. The processor's own prefetching does not do that. */
+ * be taken from their caches. The processor's own prefetching does not do that. This one may
+ * reach past the array, which cannot fault. */
 INLINED void claim_ahead(const float *line)
 {
 #ifdef __x86_64__ /* The builtin would need -mprfchw. */

@@ -32,6 +32,8 @@ static void check_rows(struct sparse_bytes *sparse)
         float read[WIDTH], expected[WIDTH];
         for (int i = 0; i < WIDTH; i++)
             expected[i] = (float)original[row][i] / 255;
+        sparse_bytes_locate(sparse, (size_t)row);
+        sparse_bytes_prefetch(sparse, (size_t)row);
         sparse_bytes_read(sparse, (size_t)row, 255, read);
         cr_assert_arr_eq(read, expected, sizeof read);
     }

@@ -221,6 +221,21 @@ Test(optimizer, finds_a_value_that_overflows_in_an_early_block)
     cr_expect_not(apply(&model, &step, 1, false, 0, SIZE));
 }
 
+Test(optimizer, finds_a_sum_of_squares_that_overflows_in_any_block)
+{
+    static const size_t positions[] = {5, SIZE / 2, SIZE - 20, SIZE - 1};
+    static struct model model;
+    for (size_t c = 0; c < COUNT_OF(configs); c++) {
+        struct optimizer_step step = optimizer_prepare(&configs[c], RATE, 1);
+        for (size_t i = 0; i < COUNT_OF(positions); i++) {
+            start(&model);
+            draw_gradients(1, 1);
+            gradients[0][positions[i]] = 1e30f;
+            cr_expect_eq(apply(&model, &step, 1, false, 0, SIZE), configs[c].kind == OPTIMIZER_SGD);
+        }
+    }
+}
+
 #if defined(__x86_64__) || defined(__aarch64__)
 Test(optimizer, flushes_denormal_state_and_restores_the_mode)
 {
