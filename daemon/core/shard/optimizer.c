@@ -6,9 +6,9 @@
 #include "common/base/util.h"
 #include "common/job/bf16.h"
 #include "common/job/denormals.h"
+#include "common/job/layout.h"
 
 #define BLOCK SQUARES_BATCH_MAX /* Elements: the running sum stays in the first-level cache. */
-#define LINE 16                 /* Elements in a cache line. */
 #define CLAIM_AHEAD_BYTES 1024
 #define INLINED static inline __attribute__((always_inline))
 
@@ -151,17 +151,17 @@ INLINED bool sweep(enum rule rule, struct optimizer_step step, struct pair pair,
                    const float *restrict values, float *restrict next, float *restrict state0,
                    float *restrict state1, size_t first, size_t count)
 {
-    uint32_t lanes[LINE] = {0}, seen = 0;
+    uint32_t lanes[LAYOUT_ALIGN] = {0}, seen = 0;
     size_t at = 0;
-    for (; at + LINE <= count; at += LINE) {
+    for (; at + LAYOUT_ALIGN <= count; at += LAYOUT_ALIGN) {
         claim_ahead(next + at);
-        for (size_t i = 0; i < LINE; i++)
+        for (size_t i = 0; i < LAYOUT_ALIGN; i++)
             lanes[i] |=
                 update_element(rule, &step, pair, values, next, state0, state1, first, at + i);
     }
     for (; at < count; at++)
         seen |= update_element(rule, &step, pair, values, next, state0, state1, first, at);
-    for (size_t i = 0; i < LINE; i++)
+    for (size_t i = 0; i < LAYOUT_ALIGN; i++)
         seen |= lanes[i];
     return seen << 1 == 0;
 }
