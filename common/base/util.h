@@ -13,6 +13,8 @@
 #define SECOND INT64_C(1000000)
 #define NEVER (INT64_MAX / 4)
 
+#define CACHE_LINE_BYTES 64
+
 /* Compiles a loop for several CPUs and picks one at load time. With -ffp-contract=off every copy
  * gives an element the same bits, in the vector body and in the tail. */
 #if defined(__x86_64__) && !defined(__SANITIZE_THREAD__)

@@ -10,7 +10,6 @@
 #include "common/base/util.h"
 
 #define INFLATE_RATIO_MAX 1032 /* Deflate can do no better. */
-#define CACHE_LINE_BYTES 64
 #define PREFETCH_BYTES_MAX 1024
 
 static size_t total_size(const struct array *array)

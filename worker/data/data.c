@@ -9,7 +9,6 @@
 
 #define PREFETCH_ROWS 4
 #define ROWS_A_PROBE 64
-#define CACHE_LINE_BYTES 64
 #define KEYS_A_LINE (CACHE_LINE_BYTES / sizeof(int64_t))
 
 bool data_is_split(const struct data *data)

@@ -11,7 +11,6 @@
 #define WORD sizeof(uint32_t)
 #define MASK_BITS 32
 #define ROWS_SAMPLED 256
-#define CACHE_LINE_BYTES 64
 
 static uint32_t word_at(const unsigned char *bytes, size_t index)
 {

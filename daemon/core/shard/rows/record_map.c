@@ -3,12 +3,13 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/base/util.h"
+
 #ifndef BLOCK_BYTES_MIN                   /* The simulator's tables are tiny. */
 #define BLOCK_BYTES_MIN ((size_t)4 << 20) /* Enough for huge pages. */
 #endif
 #define MARKS_A_WORD 64
 #define RECORDS_MAX (UINT32_C(15) << 28)
-#define CACHE_LINE 64
 
 /* psd aborts if its own small allocations fail, so tables must run out of memory before they do. */
 #define HEADROOM_BYTES ((size_t)32 << 20)
@@ -120,8 +121,8 @@ void record_map_find_batch(const struct record_map *map, const int64_t *keys, si
         if (numbers[i] == RECORD_NONE)
             continue;
         const char *record = (const char *)record_map_at(map, numbers[i]);
-        size_t size = MIN_OF(sizeof(struct record) + wanted, 4 * CACHE_LINE);
-        for (size_t at = 0; at < size; at += CACHE_LINE)
+        size_t size = MIN_OF(sizeof(struct record) + wanted, 4 * CACHE_LINE_BYTES);
+        for (size_t at = 0; at < size; at += CACHE_LINE_BYTES)
             __builtin_prefetch(record + at);
         __builtin_prefetch(record + size - 1);
     }
