@@ -3,7 +3,6 @@
  * vectors however narrow the layer is. */
 #include "worker/nn/net.h"
 
-#include <cblas.h>
 #include <inttypes.h>
 #include <limits.h>
 #include <math.h>
@@ -16,8 +15,10 @@
 #include "worker/nn/activation.h"
 #include "worker/nn/denormals.h"
 #include "worker/nn/pairs.h"
+#include "worker/nn/product.h"
 #include "worker/nn/random.h"
 #include "worker/nn/thin.h"
+#include "worker/nn/uniform.h"
 
 /* A large weight gradient is computed in blocks of units, so that one travels while the next is
  * computed. Each block packs the layer's input again, hence only a few. They decide the bits, so
@@ -27,7 +28,6 @@
 #define BLOCKS_MAX 4
 #define BLOCK_UNITS_MULTIPLE 16
 
-#define CACHE_LINE 64
 #define SUM_LANES 16
 
 static float *floats_new(size_t width, size_t rows)
@@ -35,7 +35,7 @@ static float *floats_new(size_t width, size_t rows)
     void *memory;
     size_t size;
     if (__builtin_mul_overflow(width * sizeof(float), rows, &size) ||
-        posix_memalign(&memory, CACHE_LINE, size) != 0)
+        posix_memalign(&memory, CACHE_LINE_BYTES, size) != 0)
         return NULL;
     return memory;
 }
@@ -188,16 +188,6 @@ static struct operand transpose(struct operand matrix)
     return matrix;
 }
 
-/* product[height, width] += a[height, depth] b[depth, width]. To start from zero, use memset: it is
- * faster than OpenBLAS's clearing, and need not fetch lines that psd has just read. */
-static void multiply(struct operand a, struct operand b, size_t height, size_t depth, size_t width,
-                     float *product)
-{
-    cblas_sgemm(CblasRowMajor, a.transposed ? CblasTrans : CblasNoTrans,
-                b.transposed ? CblasTrans : CblasNoTrans, (int)height, (int)width, (int)depth, 1,
-                a.values, (int)a.stride, b.values, (int)b.stride, 1, product, (int)width);
-}
-
 /* As [inputs, rows]. */
 static struct operand layer_input(const struct net *net, size_t index, const float *features,
                                   size_t rows)
@@ -246,7 +236,8 @@ static struct outputs forward(struct net *net, const float *parameters, const fl
             uniform_multiply(weights.values, input, layer->units, layer->inputs, rows,
                              layer->outputs);
         else
-            multiply(weights, input, layer->units, layer->inputs, rows, layer->outputs);
+            product_multiply((struct factors){weights, input, layer->units, layer->inputs, rows},
+                             true, layer->outputs);
         if (has_pairs(net) && i == net->layer_count - 1)
             pairs_add(embedded_inputs(net, features, rows), net->pair_sums, layer->outputs);
         activation_apply(layer->activation, layer->outputs, seed ? layer->slopes : NULL, count);
@@ -356,10 +347,9 @@ static void multiply_active(float *delta, size_t units, size_t rows, struct oper
         moves[moved++] = active;
         moves[moved++] = unit;
     }
-    memset(gradient, 0, units * inputs * sizeof *gradient);
-    if (active > 0)
-        multiply((struct operand){delta, rows, false}, transpose(input), active, rows, inputs,
-                 gradient);
+    memset(gradient + active * inputs, 0, (units - active) * inputs * sizeof *gradient);
+    product_multiply((struct factors){{delta, rows, false}, transpose(input), active, rows, inputs},
+                     false, gradient);
     for (; moved > 0; moved -= 2) {
         swap_rows(delta, rows, moves[moved - 1], moves[moved - 2]);
         swap_rows(gradient, inputs, moves[moved - 1], moves[moved - 2]);
@@ -395,9 +385,9 @@ static void embedded_gradient(struct net *net, const float *parameters, size_t r
     const float *weights = parameters + net->layers->weights + net->plain_inputs;
     float *delta = net->deltas[0];
     if (is_thin(net, 0)) {
-        thin_multiply((struct operand){delta, rows, true},
-                      (struct operand){weights, net->inputs, false}, rows, net->layers->units,
-                      width, has_pairs(net), net->embedded_gradient);
+        struct factors all = {
+            {delta, rows, true}, {weights, net->inputs, false}, rows, net->layers->units, width};
+        thin_multiply(all, has_pairs(net), net->embedded_gradient);
         return;
     }
     size_t active = 0;
@@ -408,12 +398,9 @@ static void embedded_gradient(struct net *net, const float *parameters, size_t r
         memcpy(net->active_weights + active++ * width, weights + unit * net->inputs,
                width * sizeof *weights);
     }
-    if (!has_pairs(net))
-        memset(net->embedded_gradient, 0, rows * width * sizeof(float));
-    if (active > 0)
-        multiply((struct operand){delta, rows, true},
-                 (struct operand){net->active_weights, width, false}, rows, active, width,
-                 net->embedded_gradient);
+    struct factors of_active = {
+        {delta, rows, true}, {net->active_weights, width, false}, rows, active, width};
+    product_multiply(of_active, has_pairs(net), net->embedded_gradient);
 }
 
 double net_gradient(struct net *net, const float *parameters, const struct net_batch *batch,
@@ -435,18 +422,19 @@ double net_gradient(struct net *net, const float *parameters, const struct net_b
         if (has_pairs(net) && i == last)
             pairs_gradient(embedded_inputs(net, batch->features, rows), net->pair_sums, delta,
                            net->embedded_gradient);
+        struct operand deltas = {delta, rows, false};
+        struct operand input = layer_input(net, i, batch->features, rows);
         if (is_thin(net, i))
-            thin_multiply((struct operand){delta, rows, false},
-                          (struct operand){batch->features, net->inputs, false}, layer->units, rows,
-                          layer->inputs, false, gradient + layer->weights);
+            thin_multiply(
+                (struct factors){deltas, transpose(input), layer->units, rows, layer->inputs},
+                false, gradient + layer->weights);
         else
-            weight_gradient(layer, layer_input(net, i, batch->features, rows), delta, rows,
-                            gradient, net->moves, listener);
+            weight_gradient(layer, input, delta, rows, gradient, net->moves, listener);
         if (i == 0)
             break;
-        float *below = memset(net->deltas[(i - 1) % 2], 0, layer->inputs * rows * sizeof *below);
-        multiply(transpose(layer_weights(layer, parameters)), (struct operand){delta, rows, false},
-                 layer->inputs, layer->units, rows, below);
+        struct operand weights = transpose(layer_weights(layer, parameters));
+        product_multiply((struct factors){weights, deltas, layer->inputs, layer->units, rows},
+                         false, net->deltas[(i - 1) % 2]);
     }
     if (net->embeddings.columns > 0)
         embedded_gradient(net, parameters, rows);

@@ -82,11 +82,12 @@ VECTORISED static void combine(const struct terms *terms, size_t width, bool add
     }
 }
 
-void thin_multiply(struct operand a, struct operand b, size_t height, size_t depth, size_t width,
-                   bool adds, float *product)
+void thin_multiply(struct factors factors, bool adds, float *product)
 {
+    struct operand a = factors.a, b = factors.b;
+    size_t depth = factors.depth, width = factors.width;
     for (size_t first = 0; first < depth; first += DEPTH_BLOCK) {
-        for (size_t i = 0; i < height; i++) {
+        for (size_t i = 0; i < factors.height; i++) {
             struct terms terms;
             terms.count = 0;
             for (size_t k = first; k < MIN_OF(first + DEPTH_BLOCK, depth); k++) {

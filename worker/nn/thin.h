@@ -3,7 +3,7 @@
 #ifndef PSD_NN_THIN_H
 #define PSD_NN_THIN_H
 
-#include "worker/nn/uniform.h"
+#include "worker/nn/product.h"
 
 #define THIN_UNITS_MAX 16
 
@@ -11,9 +11,7 @@
 void thin_forward(const float *weights, const float *features, size_t units, size_t width,
                   size_t rows, float *outputs);
 
-/* product[height, width] = a[height, depth] b[depth, width], or with `adds` +=. `b` is not
- * transposed, and `height` or `depth` is small. */
-void thin_multiply(struct operand a, struct operand b, size_t height, size_t depth, size_t width,
-                   bool adds, float *product);
+/* As product_multiply, where `b` is not transposed, and the height or the depth is small. */
+void thin_multiply(struct factors factors, bool adds, float *product);
 
 #endif

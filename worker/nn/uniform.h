@@ -3,15 +3,7 @@
 #ifndef PSD_NN_UNIFORM_H
 #define PSD_NN_UNIFORM_H
 
-#include <stdbool.h>
-#include <stddef.h>
-
-/* A row-major matrix, to be used as it is or transposed. */
-struct operand {
-    const float *values;
-    size_t stride;
-    bool transposed;
-};
+#include "worker/nn/product.h"
 
 /* outputs[units, rows] += weights[units, inputs] input[inputs, rows] */
 void uniform_multiply(const float *weights, struct operand input, size_t units, size_t inputs,

@@ -21,10 +21,12 @@ Test(thin, products_match_their_definitions)
     fill(*of_weights, sizeof of_weights / sizeof(float), 1);
     fill(*of_features, sizeof of_features / sizeof(float), 5);
     thin_forward(*weights, *features, UNITS, WIDTH, ROWS, *outputs);
-    thin_multiply((struct operand){*deltas, ROWS, false}, (struct operand){*features, WIDTH, false},
-                  UNITS, ROWS, WIDTH, false, *of_weights);
-    thin_multiply((struct operand){*deltas, ROWS, true}, (struct operand){*weights, WIDTH, false},
-                  ROWS, UNITS, WIDTH, true, *of_features);
+    thin_multiply(
+        (struct factors){{*deltas, ROWS, false}, {*features, WIDTH, false}, UNITS, ROWS, WIDTH},
+        false, *of_weights);
+    thin_multiply(
+        (struct factors){{*deltas, ROWS, true}, {*weights, WIDTH, false}, ROWS, UNITS, WIDTH}, true,
+        *of_features);
     for (int unit = 0; unit < UNITS; unit++) {
         for (int row = 0; row < ROWS; row++) {
             for (int at = 0; at < WIDTH; at++) {
