@@ -1,10 +1,10 @@
 """The rate that a job would have if its matrix products were all that it did."""
 
 from contextlib import ExitStack
-from pathlib import Path
 
 from bench.case import Bench, Sample
 from bench.frameworks import pinned
+from bench.machine import cpu_is
 from bench.process import Process
 from bench.workload import Workload
 
@@ -27,6 +27,6 @@ def gemm_ceiling(bench: Bench, work: Workload, learnt: int = 0) -> Sample:
     `learnt` is the number of inputs that need a gradient.
     """
     sample = run_copies(bench, work, learnt, {})
-    if "Prescott" in sample.versions["OpenBLAS"] and " avx2" in Path("/proc/cpuinfo").read_text():
+    if "Prescott" in sample.versions["OpenBLAS"] and cpu_is("avx2"):
         return run_copies(bench, work, learnt, {"OPENBLAS_CORETYPE": "Haswell"})
     return sample

@@ -10,11 +10,14 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from bench.case import ROOT, Bench, Sample, Skipped
+from bench.machine import cpu_is
 from bench.network import LOOPBACK, Host
 from bench.process import Command, Process
 from bench.workload import Workload
 
-FRAMEWORKS = {"torch": ("TORCH_PYTHON", "pytorch-cpu"),
+# Where an AMD processor has AVX-512, MKL multiplies at half the speed of OpenBLAS.
+TORCH_PACKAGE = "pytorch=*=cpu_generic*" if cpu_is("AuthenticAMD", "avx512f") else "pytorch-cpu"
+FRAMEWORKS = {"torch": ("TORCH_PYTHON", TORCH_PACKAGE),
               "tensorflow": ("TF_PYTHON", "tensorflow-cpu")}
 
 # With pinning and SCHED_BATCH, these make the peers 1.5 to 2 times as fast as their defaults.

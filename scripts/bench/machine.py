@@ -17,6 +17,11 @@ def revision() -> str:
         return "unknown"
 
 
+def cpu_is(*marks: str) -> bool:
+    """Each mark is a vendor's id or a feature's flag."""
+    return set(marks) <= set(Path("/proc/cpuinfo").read_text().split())
+
+
 def describe(bench: Bench) -> dict[str, str]:
     model = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
     memory_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")

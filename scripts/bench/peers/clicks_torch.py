@@ -134,7 +134,7 @@ def main() -> None:
             arguments.log, lambda *arrays: layout.predict(*map(torch.from_numpy, arrays)).numpy())
     distributed.destroy_process_group()
     if arguments.rank == 0:
-        clock.report({"auc": auc}, {"PyTorch": torch.__version__})
+        clock.report({"auc": auc}, torch_ddp.VERSIONS)
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ def main() -> None:
     clock = torch_ddp.train(arguments, net, optimizer, len(x),
                             lambda model, rows: cross_entropy(model(x[rows] / 255), y[rows]))
     if arguments.rank == 0:
-        clock.report({}, {"PyTorch": torch.__version__})
+        clock.report({}, torch_ddp.VERSIONS)
 
 
 if __name__ == "__main__":

@@ -25,7 +25,7 @@ def main() -> None:
     optimizer = torch.optim.Adam(net.parameters(), lr=training.LEARNING_RATE, fused=True)
     clock = torch_ddp.train(arguments, net, optimizer, len(dataset), loss)
     if arguments.rank == 0:
-        clock.report({}, {"PyTorch": torch.__version__})
+        clock.report({}, torch_ddp.VERSIONS)
 
 
 if __name__ == "__main__":

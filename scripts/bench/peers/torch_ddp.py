@@ -10,6 +10,9 @@ from torch import distributed, nn
 
 from bench.peers import training
 
+BLAS = "MKL" if torch.backends.mkl.is_available() else "without MKL"
+VERSIONS = {"PyTorch": f"{torch.__version__} ({BLAS})"}
+
 
 def dense_net(arguments: argparse.Namespace) -> Any:
     layers = []
@@ -57,7 +60,7 @@ def main() -> None:
                   lambda model, rows: loss(model(x.index_select(0, rows)), y.index_select(0, rows)))
     if arguments.rank == 0:
         figures = {"accuracy": test_accuracy(net, arguments.fashion)} if arguments.evaluate else {}
-        clock.report(figures, {"PyTorch": torch.__version__})
+        clock.report(figures, VERSIONS)
 
 
 if __name__ == "__main__":
