@@ -277,7 +277,7 @@ double net_loss(struct net *net, const struct outputs *outputs, const float *tar
     return loss;
 }
 
-/* A layer keeps either its slopes or, in their place, only ReLU's outputs. */
+/* ReLU without dropout stores no slopes, as its outputs tell them. */
 static inline float slope_from(float kept, bool is_relu_output)
 {
     float of_relu = kept > 0 ? 1.0f : 0.0f;

@@ -1,7 +1,8 @@
 /* OpenBLAS copies both factors into a packed form, which for a layer of a few hundred units takes a
  * tenth of the time. With AVX-512 it also has kernels that multiply a small product where it lies.
- * Tiles of that size spare `a` its copy and the product its clearing, and weights that psd has just
- * written on another core then arrive during the arithmetic. */
+ * Cut into tiles of that size, a product needs no clearing and its left factor no copy, so weights
+ * that psd has just written on another core arrive during the arithmetic. The tiles add up their
+ * terms in the order of one whole call, and so give its bits. */
 #include "worker/nn/product.h"
 
 #include <cblas.h>
@@ -9,9 +10,11 @@
 
 #include "common/base/util.h"
 
-/* These describe OpenBLAS. Should one change, only the speed or the last bits do. */
-#define TILED_KERNEL "Cooperlake" /* Also for AMD's Zen 4 and later. */
-#define SMALL_TERMS_MAX 1000000   /* Height times depth times width. */
+/* Of Zen 4 and later, and of some Xeons. The other kernels for AVX-512 have not been measured. */
+#define TILED_KERNEL "Cooperlake"
+
+/* That kernel in OpenBLAS 0.3.21. Should one change, only the speed or the last bits do. */
+#define SMALL_TERMS_MAX 1000000 /* Height times depth times width. */
 #define KERNEL_ROWS 6
 #define KERNEL_LANES 16
 #define DEPTH_MAX 320 /* It adds up this many terms before it adds them to the product. */
@@ -36,7 +39,7 @@ static struct operand starting_at(struct operand matrix, size_t row, size_t colu
 }
 
 /* OpenBLAS shares what is left between the last two passes. */
-static size_t depth_of_pass(size_t left)
+size_t product_pass_depth(size_t left)
 {
     if (left <= DEPTH_MAX || left >= 2 * (size_t)DEPTH_MAX)
         return MIN_OF(left, DEPTH_MAX);
@@ -58,12 +61,12 @@ VECTORISED static void copy_panel(struct operand b, size_t depth, size_t width,
             memcpy(panel[row], b.values + row * b.stride, width * sizeof **panel);
 }
 
-void product_multiply_in_tiles(struct factors factors, bool adds, float *product)
+static void multiply_in_tiles(struct factors factors, bool adds, float *product)
 {
     _Alignas(CACHE_LINE_BYTES) float panel[DEPTH_MAX][TILE_WIDTH];
     struct factors tile = {.b = {*panel, TILE_WIDTH, false}};
     for (size_t done = 0; done < factors.depth; done += tile.depth) {
-        tile.depth = depth_of_pass(factors.depth - done);
+        tile.depth = product_pass_depth(factors.depth - done);
         size_t rows = SMALL_TERMS_MAX / (tile.depth * TILE_WIDTH) / KERNEL_ROWS * KERNEL_ROWS;
         for (size_t column = 0; column < factors.width; column += TILE_WIDTH) {
             tile.width = MIN_OF(factors.width - column, TILE_WIDTH);
@@ -78,7 +81,7 @@ void product_multiply_in_tiles(struct factors factors, bool adds, float *product
     }
 }
 
-/* Every column of tiles reads the same rows of `a` again, and every pass the product. */
+/* A pass reads its part of `a` once for each column of tiles, and every pass reads the product. */
 static bool gains_by_tiles(size_t height, size_t depth, size_t width)
 {
     return MIN_OF(height, depth) >= TILED_SIDE_MIN &&
@@ -86,7 +89,7 @@ static bool gains_by_tiles(size_t height, size_t depth, size_t width)
            height * depth * width > SMALL_TERMS_MAX;
 }
 
-bool product_suits_tiles(struct factors factors, const char *kernel, int threads)
+bool product_suits_tiles(const char *kernel, int threads, struct factors factors)
 {
     /* The small kernels add up half a vector of columns or less in another order. */
     size_t loose_columns = factors.width % KERNEL_LANES;
@@ -95,10 +98,11 @@ bool product_suits_tiles(struct factors factors, const char *kernel, int threads
            gains_by_tiles(factors.height, factors.depth, factors.width);
 }
 
-void product_multiply(struct factors factors, bool adds, float *product)
+void product_multiply_as(const char *kernel, int threads, struct factors factors, bool adds,
+                         float *product)
 {
-    if (product_suits_tiles(factors, openblas_get_corename(), openblas_get_num_threads())) {
-        product_multiply_in_tiles(factors, adds, product);
+    if (product_suits_tiles(kernel, threads, factors)) {
+        multiply_in_tiles(factors, adds, product);
         return;
     }
     /* This is faster than OpenBLAS's clearing, and need not fetch lines that psd has just read. */
@@ -106,4 +110,10 @@ void product_multiply(struct factors factors, bool adds, float *product)
         memset(product, 0, factors.height * factors.width * sizeof *product);
     if (factors.height > 0 && factors.depth > 0)
         call_sgemm(factors, 1, product, factors.width);
+}
+
+void product_multiply(struct factors factors, bool adds, float *product)
+{
+    product_multiply_as(openblas_get_corename(), openblas_get_num_threads(), factors, adds,
+                        product);
 }

@@ -18,14 +18,18 @@ struct factors {
     size_t height, depth, width;
 };
 
-/* Sets product[height, width], or with `adds` adds to it. It rounds as one call of sgemm does. */
+/* Sets product[height, width], or with `adds` adds to it. */
 void product_multiply(struct factors factors, bool adds, float *product);
 
-/* The choice that product_multiply makes, given OpenBLAS's kernel and its number of threads. */
-bool product_suits_tiles(struct factors factors, const char *kernel, int threads);
+/* The rest is for tests, which cannot choose their processor. */
 
-/* Right for any kernel and any shape that is not empty, but fast and rounded as one call only where
- * tiles suit. */
-void product_multiply_in_tiles(struct factors factors, bool adds, float *product);
+/* As product_multiply would if OpenBLAS had this kernel and number of threads. */
+void product_multiply_as(const char *kernel, int threads, struct factors factors, bool adds,
+                         float *product);
+
+bool product_suits_tiles(const char *kernel, int threads, struct factors factors);
+
+/* How many of the terms that are left the next pass of tiles adds up. */
+size_t product_pass_depth(size_t left);
 
 #endif

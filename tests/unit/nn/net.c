@@ -6,6 +6,7 @@
 #include "common/base/util.h"
 #include "worker/nn/net.h"
 #include "worker/nn/random.h"
+#include "worker/nn/thin.h"
 
 TestSuite(net, .timeout = 60);
 
@@ -24,6 +25,11 @@ static struct problem problem_new(const struct net_shape *shape, size_t rows)
     p.gradient = calloc(p.net->parameter_count, sizeof(float));
     p.features = calloc(rows * shape->inputs, sizeof(float));
     p.targets = calloc(rows * p.net->outputs, sizeof(float));
+    /* As NaN, so that an element that a gradient leaves unwritten shows. */
+    memset(p.gradient, 0xff, p.net->parameter_count * sizeof(float));
+    if (p.net->embedded_gradient)
+        memset(p.net->embedded_gradient, 0xff,
+               rows * (shape->inputs - p.net->plain_inputs) * sizeof(float));
     net_seed(p.net, 1, p.parameters);
     random_uniform(p.features, rows * shape->inputs, 2, 2, 0);
     size_t choices = shape->loss == LOSS_CROSS_ENTROPY ? p.net->outputs : 2;
@@ -205,18 +211,21 @@ Test(net, weighted_gradient_matches_finite_differences_for_every_loss)
 
 Test(net, gradient_of_embedded_inputs_matches_finite_differences)
 {
-    /* Of few rows, so that some units are active for none. */
-    struct layer_config layers[] = {
-        {12, ACTIVATION_RELU, 0.2}, {5, ACTIVATION_TANH, 0}, {1, ACTIVATION_SIGMOID, 0}};
+    /* Of few rows, so that some units are active for none. Only the widest layer is not thin. */
+    struct layer_config layers[] = {{THIN_UNITS_MAX + 4, ACTIVATION_RELU, 0.2},
+                                    {12, ACTIVATION_RELU, 0.2},
+                                    {5, ACTIVATION_TANH, 0},
+                                    {1, ACTIVATION_SIGMOID, 0}};
     const struct net_embeddings kinds[] = {{1, 4, INTERACTION_NONE},
                                            {3, 5, INTERACTION_NONE},
                                            {2, 1, INTERACTION_FM},
                                            {3, 19, INTERACTION_FM}};
     for (const struct net_embeddings *kind = kinds; kind < kinds + COUNT_OF(kinds); kind++) {
-        for (size_t depth = 1; depth <= 3; depth++) {
+        for (size_t depth = 1; depth <= COUNT_OF(layers); depth++) {
             for (size_t plain = 0; plain <= 3; plain += 3) {
-                struct net_shape shape = {plain + kind->columns * kind->dim, layers + 3 - depth,
-                                          depth, LOSS_MSE, *kind};
+                struct net_shape shape = {plain + kind->columns * kind->dim,
+                                          layers + COUNT_OF(layers) - depth, depth, LOSS_MSE,
+                                          *kind};
                 struct problem p = problem_new(&shape, 3);
                 random_uniform(p.features, 3 * shape.inputs, 0.5f, 2, 0);
                 expect_gradient(p, 1);
