@@ -266,7 +266,7 @@ static void describe_batches(struct page *page, const struct data *data)
     }
     if (config->sync.slots_by_default && config->state.dir && !config->sync.async &&
         !data_is_split(data))
-        say(page, "; a resumed job keeps its stored slots");
+        say(page, "; a resumed job keeps its stored slots instead");
     end_line(page);
 }
 

@@ -67,8 +67,9 @@ static void tell_of_idle_workers(const struct members *members, struct peer *new
         return;
     char text[ERROR_TEXT_MAX];
     snprintf(text, sizeof text,
-             "short of work: a step has %d %s%s for %d workers, so some stand idle", used,
-             used < slots ? "row" : "slot", used == 1 ? "" : "s", members->ready_count);
+             "short of work: a step has %d %s%s for %d workers, so some stand idle%s", used,
+             used < slots ? "row" : "slot", used == 1 ? "" : "s", members->ready_count,
+             used < slots ? "" : "; a new job can have more sync.slots");
     peer_send(newcomer, &(struct message){.type = MSG_NOTE, .text = text});
 }
 
