@@ -134,6 +134,7 @@ enum status net_new(const struct net_shape *shape, size_t rows_max, struct net *
     net->loss = shape->loss;
     net->embeddings = shape->embeddings;
     net->rows_max = rows_max;
+    net->tile_depth = product_tile_depth();
     enum status status = lay_out(net, shape, err);
     if (status == STATUS_OK)
         status = check_pairs(net, err);
@@ -237,7 +238,7 @@ static struct outputs forward(struct net *net, const float *parameters, const fl
                              layer->outputs);
         else
             product_multiply((struct factors){weights, input, layer->units, layer->inputs, rows},
-                             true, layer->outputs);
+                             net->tile_depth, true, layer->outputs);
         if (has_pairs(net) && i == net->layer_count - 1)
             pairs_add(embedded_inputs(net, features, rows), net->pair_sums, layer->outputs);
         activation_apply(layer->activation, layer->outputs, seed ? layer->slopes : NULL, count);
@@ -335,11 +336,11 @@ VECTORISED static void swap_rows(float *matrix, size_t width, size_t one, size_t
 
 /* gradient[units, inputs] = delta[units, rows] input'. A unit that no row activated has a zero
  * delta and gradient, and under ReLU many are so. The last active units take their places for the
- * product, which is then that much smaller. `moves` has room for two numbers a unit. */
-static void multiply_active(float *delta, size_t units, size_t rows, struct operand input,
-                            size_t inputs, float *gradient, size_t *moves)
+ * product, which is then that much smaller. */
+static void multiply_active(struct net *net, float *delta, size_t units, size_t rows,
+                            struct operand input, size_t inputs, float *gradient)
 {
-    size_t active = units, moved = 0;
+    size_t active = units, moved = 0, *moves = net->moves;
     for (size_t unit = units; unit-- > 0;) {
         if (!is_zero(delta + unit * rows, rows) || unit == --active)
             continue;
@@ -349,15 +350,15 @@ static void multiply_active(float *delta, size_t units, size_t rows, struct oper
     }
     memset(gradient + active * inputs, 0, (units - active) * inputs * sizeof *gradient);
     product_multiply((struct factors){{delta, rows, false}, transpose(input), active, rows, inputs},
-                     false, gradient);
+                     net->tile_depth, false, gradient);
     for (; moved > 0; moved -= 2) {
         swap_rows(delta, rows, moves[moved - 1], moves[moved - 2]);
         swap_rows(gradient, inputs, moves[moved - 1], moves[moved - 2]);
     }
 }
 
-static void weight_gradient(const struct net_layer *layer, struct operand input, float *delta,
-                            size_t rows, float *gradient, size_t *moves,
+static void weight_gradient(struct net *net, const struct net_layer *layer, struct operand input,
+                            float *delta, size_t rows, float *gradient,
                             const struct net_listener *listener)
 {
     size_t blocks = layer->units * layer->inputs / BLOCK_ELEMENTS_MIN;
@@ -368,8 +369,8 @@ static void weight_gradient(const struct net_layer *layer, struct operand input,
     for (size_t block = blocks; block-- > 0;) {
         size_t first = layer->units * block / blocks / BLOCK_UNITS_MULTIPLE * BLOCK_UNITS_MULTIPLE;
         size_t offset = layer->weights + first * layer->inputs;
-        multiply_active(delta + first * rows, end - first, rows, input, layer->inputs,
-                        gradient + offset, moves);
+        multiply_active(net, delta + first * rows, end - first, rows, input, layer->inputs,
+                        gradient + offset);
         if (listener && offset > 0)
             listener->final_from(listener->context, offset);
         end = first;
@@ -400,7 +401,7 @@ static void embedded_gradient(struct net *net, const float *parameters, size_t r
     }
     struct factors of_active = {
         {delta, rows, true}, {net->active_weights, width, false}, rows, active, width};
-    product_multiply(of_active, has_pairs(net), net->embedded_gradient);
+    product_multiply(of_active, net->tile_depth, has_pairs(net), net->embedded_gradient);
 }
 
 double net_gradient(struct net *net, const float *parameters, const struct net_batch *batch,
@@ -429,12 +430,12 @@ double net_gradient(struct net *net, const float *parameters, const struct net_b
                 (struct factors){deltas, transpose(input), layer->units, rows, layer->inputs},
                 false, gradient + layer->weights);
         else
-            weight_gradient(layer, input, delta, rows, gradient, net->moves, listener);
+            weight_gradient(net, layer, input, delta, rows, gradient, listener);
         if (i == 0)
             break;
         struct operand weights = transpose(layer_weights(layer, parameters));
         product_multiply((struct factors){weights, deltas, layer->inputs, layer->units, rows},
-                         false, net->deltas[(i - 1) % 2]);
+                         net->tile_depth, false, net->deltas[(i - 1) % 2]);
     }
     if (net->embeddings.columns > 0)
         embedded_gradient(net, parameters, rows);

@@ -35,8 +35,9 @@ struct net {
     size_t parameter_count;
     enum loss loss;
     size_t rows_max;
+    size_t tile_depth;
     float *deltas[2], *scratch;
-    size_t *moves;
+    size_t *moves; /* Two numbers a unit. */
     float *pair_sums, *active_weights;
     float *embedded_gradient; /* [rows][columns][dim], as net_gradient leaves it. */
 };

@@ -6,20 +6,19 @@
 #include "worker/nn/product.h"
 
 #include <cblas.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "common/base/util.h"
 
 /* Of Zen 4 and later, and of some Xeons. The other kernels for AVX-512 have not been measured. */
 #define TILED_KERNEL "Cooperlake"
-
-/* That kernel in OpenBLAS 0.3.21. Should one change, only the speed or the last bits do. */
-#define SMALL_TERMS_MAX 1000000 /* Height times depth times width. */
+#define SMALL_TERMS_MAX 1000000 /* Its limit on height times depth times width. */
 #define KERNEL_ROWS 6
 #define KERNEL_LANES 16
-#define DEPTH_MAX 320 /* It adds up this many terms before it adds them to the product. */
 
 #define TILE_WIDTH 32
+#define TILE_DEPTH_MAX 512
 #define TILED_SIDE_MIN 32 /* Below it memory is the limit, and tiles stride through that. */
 #define CACHED_FLOATS_MAX (1 << 18) /* A second-level cache. */
 
@@ -31,6 +30,35 @@ static void call_sgemm(struct factors factors, float scale_before, float *produc
                 factors.b.values, (int)factors.b.stride, scale_before, product, (int)stride);
 }
 
+/* Element i of the trial's diagonal gets two terms, from i + 1 vectors apart. In one pass their sum
+ * changes the large number that is there, but in two passes each is rounded away. */
+size_t product_pass_depth(void)
+{
+    enum { ROWS = TILE_DEPTH_MAX / KERNEL_LANES, DEPTH = 4 * TILE_DEPTH_MAX };
+    const float large = 0x1p25f, root_of_term = 1.25f;
+    float product[ROWS][ROWS] = {0}, (*roots)[DEPTH] = calloc(ROWS, sizeof *roots);
+    if (!roots)
+        return 0;
+    for (size_t row = 0; row < ROWS; row++) {
+        roots[row][0] = roots[row][(row + 1) * KERNEL_LANES] = root_of_term;
+        product[row][row] = large;
+    }
+    struct factors trial = {{*roots, DEPTH, false}, {*roots, DEPTH, true}, ROWS, DEPTH, ROWS};
+    call_sgemm(trial, 1, *product, ROWS);
+    free(roots);
+    for (size_t row = 0; row < ROWS; row++)
+        if (product[row][row] == large)
+            return (row + 1) * KERNEL_LANES;
+    return 0;
+}
+
+size_t product_tile_depth(void)
+{
+    bool pays =
+        openblas_get_num_threads() == 1 && strcmp(openblas_get_corename(), TILED_KERNEL) == 0;
+    return pays ? product_pass_depth() : 0;
+}
+
 static struct operand starting_at(struct operand matrix, size_t row, size_t column)
 {
     matrix.values +=
@@ -39,10 +67,10 @@ static struct operand starting_at(struct operand matrix, size_t row, size_t colu
 }
 
 /* OpenBLAS shares what is left between the last two passes. */
-size_t product_pass_depth(size_t left)
+static size_t next_depth(size_t left, size_t tile_depth)
 {
-    if (left <= DEPTH_MAX || left >= 2 * (size_t)DEPTH_MAX)
-        return MIN_OF(left, DEPTH_MAX);
+    if (left <= tile_depth || left >= 2 * tile_depth)
+        return MIN_OF(left, tile_depth);
     return (left / 2 + KERNEL_LANES - 1) / KERNEL_LANES * KERNEL_LANES;
 }
 
@@ -61,12 +89,12 @@ VECTORISED static void copy_panel(struct operand b, size_t depth, size_t width,
             memcpy(panel[row], b.values + row * b.stride, width * sizeof **panel);
 }
 
-static void multiply_in_tiles(struct factors factors, bool adds, float *product)
+static void multiply_in_tiles(struct factors factors, size_t tile_depth, bool adds, float *product)
 {
-    _Alignas(CACHE_LINE_BYTES) float panel[DEPTH_MAX][TILE_WIDTH];
+    _Alignas(CACHE_LINE_BYTES) float panel[TILE_DEPTH_MAX][TILE_WIDTH];
     struct factors tile = {.b = {*panel, TILE_WIDTH, false}};
     for (size_t done = 0; done < factors.depth; done += tile.depth) {
-        tile.depth = product_pass_depth(factors.depth - done);
+        tile.depth = next_depth(factors.depth - done, tile_depth);
         size_t rows = SMALL_TERMS_MAX / (tile.depth * TILE_WIDTH) / KERNEL_ROWS * KERNEL_ROWS;
         for (size_t column = 0; column < factors.width; column += TILE_WIDTH) {
             tile.width = MIN_OF(factors.width - column, TILE_WIDTH);
@@ -81,28 +109,22 @@ static void multiply_in_tiles(struct factors factors, bool adds, float *product)
     }
 }
 
-/* A pass reads its part of `a` once for each column of tiles, and every pass reads the product. */
-static bool gains_by_tiles(size_t height, size_t depth, size_t width)
+bool product_suits_tiles(struct factors factors, size_t tile_depth)
 {
-    return MIN_OF(height, depth) >= TILED_SIDE_MIN &&
-           height * MAX_OF(MIN_OF(depth, DEPTH_MAX), width) <= CACHED_FLOATS_MAX &&
-           height * depth * width > SMALL_TERMS_MAX;
-}
-
-bool product_suits_tiles(const char *kernel, int threads, struct factors factors)
-{
+    size_t height = factors.height, depth = MIN_OF(factors.depth, tile_depth);
+    /* A pass reads its part of `a` once for each column of tiles, and the product once. */
+    bool pays = MIN_OF(height, depth) >= TILED_SIDE_MIN &&
+                height * MAX_OF(depth, factors.width) <= CACHED_FLOATS_MAX &&
+                height * factors.depth * factors.width > SMALL_TERMS_MAX;
     /* The small kernels add up half a vector of columns or less in another order. */
     size_t loose_columns = factors.width % KERNEL_LANES;
-    bool rounds_alike = loose_columns == 0 || loose_columns > KERNEL_LANES / 2;
-    return threads == 1 && strcmp(kernel, TILED_KERNEL) == 0 && rounds_alike &&
-           gains_by_tiles(factors.height, factors.depth, factors.width);
+    return pays && (loose_columns == 0 || loose_columns > KERNEL_LANES / 2);
 }
 
-void product_multiply_as(const char *kernel, int threads, struct factors factors, bool adds,
-                         float *product)
+void product_multiply(struct factors factors, size_t tile_depth, bool adds, float *product)
 {
-    if (product_suits_tiles(kernel, threads, factors)) {
-        multiply_in_tiles(factors, adds, product);
+    if (product_suits_tiles(factors, tile_depth)) {
+        multiply_in_tiles(factors, tile_depth, adds, product);
         return;
     }
     /* This is faster than OpenBLAS's clearing, and need not fetch lines that psd has just read. */
@@ -110,10 +132,4 @@ void product_multiply_as(const char *kernel, int threads, struct factors factors
         memset(product, 0, factors.height * factors.width * sizeof *product);
     if (factors.height > 0 && factors.depth > 0)
         call_sgemm(factors, 1, product, factors.width);
-}
-
-void product_multiply(struct factors factors, bool adds, float *product)
-{
-    product_multiply_as(openblas_get_corename(), openblas_get_num_threads(), factors, adds,
-                        product);
 }

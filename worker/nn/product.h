@@ -18,18 +18,16 @@ struct factors {
     size_t height, depth, width;
 };
 
+/* How many terms OpenBLAS adds up in one pass, before it adds them to the product. This varies with
+ * its version and kernel, so a trial product finds it. Returns 0 if it is too deep for tiles. */
+size_t product_pass_depth(void);
+
+/* The same, or 0 unless tiles pay with OpenBLAS's kernel and its present number of threads. */
+size_t product_tile_depth(void);
+
+bool product_suits_tiles(struct factors factors, size_t tile_depth);
+
 /* Sets product[height, width], or with `adds` adds to it. */
-void product_multiply(struct factors factors, bool adds, float *product);
-
-/* The rest is for tests, which cannot choose their processor. */
-
-/* As product_multiply would if OpenBLAS had this kernel and number of threads. */
-void product_multiply_as(const char *kernel, int threads, struct factors factors, bool adds,
-                         float *product);
-
-bool product_suits_tiles(const char *kernel, int threads, struct factors factors);
-
-/* How many of the terms that are left the next pass of tiles adds up. */
-size_t product_pass_depth(size_t left);
+void product_multiply(struct factors factors, size_t tile_depth, bool adds, float *product);
 
 #endif
