@@ -39,12 +39,12 @@ def checkpoint_stall(bench: Bench, parameters: int) -> Sample:
         save.wait()
         status = cluster.status()
         saved, committed = status["checkpoint"]["step"], status["step"]
-        next_mark(launcher, [], 0, committed + 1)
+        next_mark(launcher, [], 0, max(committed, saved + 1) + 1)
         seconds = step_seconds(launcher)
     return Sample({
         "usual_seconds": statistics.median(seconds[step] for step in range(first, last)),
-        # Holding the job back lengthens the step before, and copying the step after.
-        "checkpoint_seconds": max(seconds[saved - 1], seconds[saved]),
+        # Holding the job back lengthens the step before, and copying the two after.
+        "checkpoint_seconds": max(seconds[step] for step in range(saved - 1, saved + 2)),
         "writing_seconds": statistics.mean(seconds[step] for step in range(saved, committed + 1)),
         "status_seconds": max(waits),
     })

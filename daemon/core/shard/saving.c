@@ -6,8 +6,8 @@
 
 #define PARTS_UNWRITTEN_MAX 2
 
-/* An update reads the same memory, so a copy made along with it costs half. One that comes this
- * soon leaves too little idle time to copy in. */
+/* An update uses the same memory, so a copy made along with it costs half. One that comes this
+ * soon after the last leaves too little idle time to copy in. */
 #ifndef AWAIT_UPDATE_US /* The simulator's steps are short. */
 #define AWAIT_UPDATE_US (100 * MILLISECOND)
 #endif
@@ -25,6 +25,11 @@ void saving_recycle(struct saving *saving, struct snapshot *snapshot)
         snapshot_free(snapshot);
     else
         saving->spare = snapshot;
+}
+
+static int64_t chunks_updated(const struct values *values)
+{
+    return values->version * values->range.chunks + values->written;
 }
 
 /* The order's payload, if any, is the job's progress. It can be long, so it is not parsed again. */
@@ -69,7 +74,8 @@ enum status saving_begin(struct saving *saving, struct node *node, struct barrie
         return error_set(err, STATUS_FAILED, "not enough memory for a checkpoint");
     }
     saving->snapshot = snapshot;
-    saving->begun_us = node->now_us;
+    saving->updated = chunks_updated(&barrier->values);
+    saving->idle_since_us = node->now_us;
     if ((saving->holds_tables = snapshot->has_tables))
         saving->delta = delta_begin(barrier->tables, snapshot->id);
     return STATUS_OK;
@@ -92,11 +98,11 @@ void saving_hurry(struct saving *saving, struct node *node, struct barrier *barr
     saving->snapshot = NULL;
 }
 
-/* A range of one turn is copied at once. */
+/* A range of one turn is copied at once, and two steps' updates copy any range. */
 static bool should_copy(const struct saving *saving, struct node *node, const struct values *values)
 {
-    return values->copy.next == 0 || values->version > saving->snapshot->id.step ||
-           node_time_has_come(node, saving->begun_us + AWAIT_UPDATE_US);
+    return values->copy.next == 0 || values->version >= saving->snapshot->id.step + 2 ||
+           node_time_has_come(node, saving->idle_since_us + AWAIT_UPDATE_US);
 }
 
 enum status saving_advance(struct saving *saving, struct node *node, struct barrier *barrier,
@@ -111,6 +117,10 @@ enum status saving_advance(struct saving *saving, struct node *node, struct barr
         submit(saving, node, (struct disk_job){.work = DISK_WRITE_RECORDS, .part = part});
     }
     struct values *values = &barrier->values;
+    if (saving->updated != chunks_updated(values)) {
+        saving->updated = chunks_updated(values);
+        saving->idle_since_us = node->now_us;
+    }
     if (values->copy.to && should_copy(saving, node, values)) {
         values_go_on_copying(values, &node->host.parallel);
         if (values->copy.to && should_copy(saving, node, values))

@@ -1,8 +1,9 @@
 /* A shard's checkpoint, from the lead's order until the disk has it all.
  *
- * The variables hold nothing up. A chunk is copied just before its update, or earlier if the shard
- * has time to spare. The tables must stand still until their last changed row is copied. The
- * snapshot is what makes a checkpoint seem to be there, so it is written after those rows. */
+ * The variables hold nothing up. Each part is copied just before an update overwrites it, or
+ * earlier if the shard has time to spare. The tables must stand still until their last changed row
+ * is copied. The snapshot is what makes a checkpoint seem to be there, so it is written after those
+ * rows. */
 #ifndef PSD_CORE_SAVING_H
 #define PSD_CORE_SAVING_H
 
@@ -13,7 +14,8 @@ struct saving {
     int64_t link;              /* For the disk's jobs. */
     struct snapshot *snapshot; /* Until the disk is given it. */
     struct snapshot *spare;    /* Fresh memory would cost several times what the copying does. */
-    int64_t begun_us;
+    int64_t updated;           /* Chunks, over all steps, when last looked at. */
+    int64_t idle_since_us;
     struct delta delta;
     bool holds_tables;
     int parts_unwritten;

@@ -23,7 +23,7 @@ bool values_init(struct values *values, const struct config *config, struct rang
 {
     *values = (struct values){
         .regions = shareable, .state_regions = unshared, .range = range, .version = STEP_INIT};
-    values->copy.has = ALLOC(bool, range.chunks);
+    values->copy.has = ALLOC(enum copied, range.chunks);
     for (int i = 0; i < 2; i++) {
         values->order[i] = ALLOC(int64_t, range.chunks);
         for (int64_t chunk = 0; chunk < range.chunks; chunk++)
@@ -108,22 +108,36 @@ static void copy_aligned(float *to, const float *from, size_t count)
     memcpy(to + done, from + done, (count - done) * sizeof *to);
 }
 
-void values_preserve(const struct values *values, int64_t chunk)
+/* The state's arrays follow the values, which are first. */
+static bool is_state(const struct values *values, size_t array)
+{
+    return array >= 1 && array <= values->state_count;
+}
+
+static void copy_chunk(const struct values *values, int64_t chunk, enum copied wanted)
 {
     const struct values_copy *copy = &values->copy;
-    if (!copy->to || copy->has[chunk])
+    if (!copy->to || copy->has[chunk] >= wanted)
         return;
     int64_t start = chunk * values->range.chunk;
     size_t count = (size_t)range_chunk_size(&values->range, chunk);
     for (size_t i = 0; i < copy->to->array_count; i++)
-        copy_aligned(copy->to->arrays[i].data + start, copy->from[i] + start, count);
-    copy->has[chunk] = true;
+        if (is_state(values, i) ? copy->has[chunk] == COPIED_NOTHING : wanted == COPIED_ALL)
+            copy_aligned(copy->to->arrays[i].data + start, copy->from[i] + start, count);
+    copy->has[chunk] = wanted;
 }
 
-static void preserve_next(void *argument, size_t index)
+/* The first step leaves the copied version as it is, so two steps share the cost. */
+void values_preserve(const struct values *values, int64_t chunk)
+{
+    const struct snapshot *to = values->copy.to;
+    copy_chunk(values, chunk, to && values->version == to->id.step ? COPIED_STATE : COPIED_ALL);
+}
+
+static void copy_next(void *argument, size_t index)
 {
     const struct values *values = argument;
-    values_preserve(values, values->copy.next + (int64_t)index);
+    copy_chunk(values, values->copy.next + (int64_t)index, COPIED_ALL);
 }
 
 void values_go_on_copying(struct values *values, const struct parallel *parallel)
@@ -131,9 +145,9 @@ void values_go_on_copying(struct values *values, const struct parallel *parallel
     struct values_copy *copy = &values->copy;
     const struct range *range = &values->range;
     int64_t count = MIN_OF(range->chunks - copy->next, range->turn);
-    parallel->run(parallel->context, preserve_next, values, (size_t)count,
+    parallel->run(parallel->context, copy_next, values, (size_t)count,
                   (size_t)(count * range->chunk));
-    while (copy->next < range->chunks && copy->has[copy->next])
+    while (copy->next < range->chunks && copy->has[copy->next] == COPIED_ALL)
         copy->next++;
     if (copy->next == range->chunks)
         copy->to = NULL;
@@ -148,7 +162,7 @@ bool values_stand_at(const struct values *values, int64_t step)
 bool values_keep_best(struct values *values)
 {
     for (int64_t chunk = 0; chunk < values->range.chunks; chunk++)
-        values_preserve(values, chunk);
+        copy_chunk(values, chunk, COPIED_ALL);
     return set_best(values, values->full[values->version & 1]->base);
 }
 

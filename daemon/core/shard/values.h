@@ -13,12 +13,14 @@
 #include "daemon/core/node.h"
 #include "daemon/core/shard/optimizer.h"
 
+enum copied { COPIED_NOTHING, COPIED_STATE, COPIED_ALL };
+
 /* A copy of one version and its state, which is made chunk by chunk while the job goes on. */
 struct values_copy {
     const float *from[SNAPSHOT_ARRAYS_MAX];
     struct snapshot *to; /* NULL when none is under way. */
-    bool *has;           /* By chunk. */
-    int64_t next;        /* It has all chunks before this one. */
+    enum copied *has;    /* By chunk. */
+    int64_t next;        /* The chunks before this one are whole. */
 };
 
 struct values {
@@ -50,9 +52,9 @@ bool values_stand_at(const struct values *values, int64_t step);
 /* Gives the snapshot its arrays, in place of any copy under way, and borrows it until they are
  * filled. False when out of memory. */
 bool values_begin_copy(struct values *values, struct snapshot *snapshot);
-/* Must precede any change to a chunk. Threads may call it for different chunks at once. */
+/* Must precede the update of a chunk. Threads may call it for different chunks at once. */
 void values_preserve(const struct values *values, int64_t chunk);
-/* Copies a turn's worth of the chunks that no update has got to first. */
+/* Copies a turn's worth of the chunks, as far as no update has done so. */
 void values_go_on_copying(struct values *values, const struct parallel *parallel);
 
 /* Where a view of a version lies, and the bytes in one of its elements. */
