@@ -98,10 +98,12 @@ void saving_hurry(struct saving *saving, struct node *node, struct barrier *barr
     saving->snapshot = NULL;
 }
 
-/* A range of one turn is copied at once, and two steps' updates copy any range. */
+/* A range of one turn is copied at once, and two steps' updates copy any range. With a checkpoint
+ * due at every step, the second step waits for this one to be stored. */
 static bool should_copy(const struct saving *saving, struct node *node, const struct values *values)
 {
-    return values->copy.next == 0 || values->version >= saving->snapshot->id.step + 2 ||
+    int steps = node->config->state.every_steps == 1 ? 1 : 2;
+    return values->copy.next == 0 || values->version >= saving->snapshot->id.step + steps ||
            node_time_has_come(node, saving->idle_since_us + AWAIT_UPDATE_US);
 }
 
