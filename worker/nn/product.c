@@ -59,13 +59,6 @@ size_t product_tile_depth(void)
     return pays ? product_pass_depth() : 0;
 }
 
-static struct operand starting_at(struct operand matrix, size_t row, size_t column)
-{
-    matrix.values +=
-        matrix.transposed ? column * matrix.stride + row : row * matrix.stride + column;
-    return matrix;
-}
-
 /* OpenBLAS shares what is left between the last two passes. */
 static size_t next_depth(size_t left, size_t tile_depth)
 {
@@ -98,9 +91,9 @@ static void multiply_in_tiles(struct factors factors, size_t tile_depth, bool ad
         size_t rows = SMALL_TERMS_MAX / (tile.depth * TILE_WIDTH) / KERNEL_ROWS * KERNEL_ROWS;
         for (size_t column = 0; column < factors.width; column += TILE_WIDTH) {
             tile.width = MIN_OF(factors.width - column, TILE_WIDTH);
-            copy_panel(starting_at(factors.b, done, column), tile.depth, tile.width, panel);
+            copy_panel(operand_from(factors.b, done, column), tile.depth, tile.width, panel);
             for (size_t row = 0; row < factors.height; row += rows) {
-                tile.a = starting_at(factors.a, row, done);
+                tile.a = operand_from(factors.a, row, done);
                 tile.height = MIN_OF(factors.height - row, rows);
                 call_sgemm(tile, adds || done > 0 ? 1 : 0, product + row * factors.width + column,
                            factors.width);

@@ -12,6 +12,14 @@ struct operand {
     bool transposed;
 };
 
+/* The part that begins at this element. */
+static inline struct operand operand_from(struct operand matrix, size_t row, size_t column)
+{
+    matrix.values +=
+        matrix.transposed ? column * matrix.stride + row : row * matrix.stride + column;
+    return matrix;
+}
+
 /* a[height, depth] b[depth, width] */
 struct factors {
     struct operand a, b;

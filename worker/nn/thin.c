@@ -91,7 +91,7 @@ void thin_multiply(struct factors factors, bool adds, float *product)
             struct terms terms;
             terms.count = 0;
             for (size_t k = first; k < MIN_OF(first + DEPTH_BLOCK, depth); k++) {
-                float factor = a.values[a.transposed ? k * a.stride + i : i * a.stride + k];
+                float factor = *operand_from(a, i, k).values;
                 terms.factors[terms.count] = factor;
                 terms.rows[terms.count] = b.values + k * b.stride;
                 terms.count += factor != 0 ? 1 : 0;

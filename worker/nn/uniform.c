@@ -20,7 +20,7 @@ static void fill_panel(struct panel *panel, struct operand input, size_t first_i
 {
     size_t input_step = input.transposed ? 1 : input.stride;
     size_t row_step = input.transposed ? input.stride : 1;
-    const float *values = input.values + first_input * input_step + first_row * row_step;
+    const float *values = operand_from(input, first_input, first_row).values;
     if (panel->rows < TILE_ROWS)
         memset(panel->values, 0, panel->inputs * sizeof *panel->values);
     for (size_t at = 0; at < panel->inputs; at++)
