@@ -65,7 +65,7 @@ static struct term block_of(const struct term *terms, int slots, size_t first, s
 /* A lone term is paired with itself at weight 0, which changes no finite sum. */
 static void add_block(float *sum, const struct term *terms, int slots, size_t first, size_t count)
 {
-    _Alignas(64) float rooms[2][BLOCK];
+    _Alignas(CACHE_LINE_BYTES) float rooms[2][BLOCK];
     int left = terms->slots == slots ? slots : tree_left(slots);
     struct term a = block_of(terms, left, first, count, rooms[0]), b = a;
     if (left < slots)
@@ -84,7 +84,7 @@ __attribute__((noinline)) void tree_add(float *sum, const struct term *terms, in
 
 void tree_add_in_place(float *sum, const struct term *terms, int slots, size_t first, size_t end)
 {
-    _Alignas(64) float block[BLOCK];
+    _Alignas(CACHE_LINE_BYTES) float block[BLOCK];
     uint64_t mode = denormals_flush();
     for (; first < end; first += BLOCK) {
         size_t count = MIN_OF(end - first, BLOCK);

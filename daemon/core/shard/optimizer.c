@@ -216,7 +216,7 @@ static struct pair gather(const struct optimizer_span *span, size_t first, size_
 __attribute__((noinline)) static bool apply_blocks(const struct optimizer_step *step,
                                                    const struct optimizer_span *span)
 {
-    _Alignas(64) float sums[2][BLOCK];
+    _Alignas(CACHE_LINE_BYTES) float sums[2][BLOCK];
     enum rule rule = rule_of(step->config);
     bool finite = true;
     for (size_t first = span->skipped; first < span->count; first += BLOCK) {
@@ -245,7 +245,7 @@ VECTORISED static void square(float *restrict terms, struct pair pair, size_t co
 __attribute__((noinline)) static void measure_blocks(const struct optimizer_span *span,
                                                      struct squares *squares)
 {
-    _Alignas(64) float sums[2][BLOCK], terms[BLOCK];
+    _Alignas(CACHE_LINE_BYTES) float sums[2][BLOCK], terms[BLOCK];
     for (size_t first = 0; first < span->count; first += BLOCK) {
         size_t count = MIN_OF(span->count - first, BLOCK);
         square(terms, gather(span, first, count, sums), count);
